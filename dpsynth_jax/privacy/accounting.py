@@ -15,8 +15,8 @@ Scalar = Any  # A Python number, or a NumPy or JAX array that may be traced.
 
 # Every Renyi order gives a valid bound, so searching a grid errs toward more noise.
 ORDERS = 1 + np.geomspace(1e-6, 1e12, 8192)
-# Shares of a budget, added up again in floats, must not pass it.
-ROUND_DOWN = 1 - 1e-12
+# Shares of a budget, added up again in floats, must not pass it. The type widens a float32 budget.
+ROUND_DOWN = np.float64(1 - 1e-12)
 # Below these, noise on the widest statistic could pass what the samplers hold exactly.
 MIN_EPSILON, MIN_RHO = 1e-6, 1e-14
 
@@ -38,7 +38,7 @@ class Cost:
 
 def _conversion_term(delta: Scalar) -> Scalar:
     """epsilon - order * rho, by Corollary 13 of Canonne, Kamath and Steinke (2020)."""
-    log_delta = jnp.log(delta) if isinstance(delta, jax.Array) else np.log(delta)
+    log_delta = (jnp if isinstance(delta, jax.Array) else np).log(delta * np.float64(1))
     return np.log1p(-1 / ORDERS) - (log_delta + np.log(ORDERS)) / (ORDERS - 1)
 
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Float64, Key
 
-from dpsynth_jax.precision import require_x64
 from dpsynth_jax.privacy.accounting import Cost
 from dpsynth_jax.privacy.neighbours import Sensitivity
 from dpsynth_jax.privacy.noise import Noise, can_sample
@@ -56,7 +55,6 @@ def measure_reals(
     exact floats at any magnitude. Their float sum is the correctly rounded integer sum, which is
     post-processing. NaN counts as 0, and an infinity as the largest float.
     """
-    require_x64()
     values = jnp.asarray(values)
     if not jnp.issubdtype(values.dtype, jnp.floating):
         raise TypeError(f"Use `measure` for {values.dtype} statistics: floats would round them.")

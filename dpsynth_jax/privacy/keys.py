@@ -17,7 +17,10 @@ KeyLike = Array | int | None
 def secure_key() -> Key[Array, ""]:
     """A ChaCha20 key holding 256 bits from the operating system. Use it for one release."""
     words = np.frombuffer(secrets.token_bytes(4 * KEY_WORDS), np.uint32)
-    return jax.random.wrap_key_data(jax.device_put(words), impl=CHACHA20)
+    key = jax.random.wrap_key_data(jax.device_put(words), impl=CHACHA20)
+    if isinstance(key, jax.core.Tracer):
+        raise RuntimeError("Call secure_key() outside jit, or every call would repeat its noise.")
+    return key
 
 
 def is_secure(key: Key[Array, "..."]) -> bool:
@@ -34,7 +37,7 @@ def as_key(key: KeyLike) -> Key[Array, ""]:
         words = np.array(divmod(int(key), 2**32), np.uint32)
         return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
     if isinstance(key, jax.Array):
-        typed = typed_key(key)
+        typed = typed_key(key) if key.ndim == 1 and key.size == 2 else key
         if jnp.issubdtype(typed.dtype, jax.dtypes.prng_key) and typed.shape == ():
             return typed
     raise InputError("key must be None, an integer seed or one JAX key.")

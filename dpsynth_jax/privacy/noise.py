@@ -84,7 +84,7 @@ def _sample_rows(key: Array, scale: Float64[Array, "rows 1"], power: int, size: 
     valid = can_sample(scale)
     scale = jnp.where(valid, scale, 1.0)
     # The mass halves within one block, and is log-concave, so the proposal covers it everywhere.
-    width = jnp.ceil(scale * (power * LN2) ** (1 / power) * MARGIN).astype(jnp.int64)
+    width = (scale * (power * LN2) ** (1 / power) * MARGIN).astype(jnp.int64) + 1
     pool = (len(scale), 2 * size + 4 * math.isqrt(size) + 2)
     row = np.arange(len(scale))[:, None]
 

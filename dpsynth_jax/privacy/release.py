@@ -45,6 +45,7 @@ class Measurement:
 
 def calibrate(sensitivity: Sensitivity, cost: Cost) -> Noise:
     """Laplace noise for a pure cost, Gaussian for zCDP. A cost of 0 gives an infinite scale."""
+    require_x64()
     amount = jnp.asarray(cost.amount, jnp.float64)
     if cost.pure:
         return DiscreteLaplace(MARGIN * sensitivity.l1 / amount)
