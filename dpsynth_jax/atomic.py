@@ -1,6 +1,7 @@
 """Write a file so that its path holds either the old content or all of the new."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -15,6 +16,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     A symbolic link is written through, and a file that is replaced keeps its permissions.
     """
     target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
     temporary = target.with_name(f".dpsynth-{secrets.token_hex(8)}{Path(path).suffix}")
     try:
         temporary.touch(exist_ok=False)
