@@ -1,0 +1,179 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import dpsynth_jax
+from dpsynth_jax.cli import run
+from dpsynth_jax.datasets import adult_sample, adult_schema
+from dpsynth_jax.evaluate import marginal_distances
+from dpsynth_jax.frames import jobs
+
+REAL = adult_sample(5000)[["age", "sex", "income"]]
+QUICK = "--schema schema.json --method marginals"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    REAL.to_csv("in.csv", index=False)
+    adult_schema().to_json("schema.json")
+    Path("parts").mkdir()
+    REAL[:2000].to_parquet("parts/a.parquet")
+    REAL[2000:].to_parquet("parts/b.parquet")
+
+
+def synthesize(arguments):
+    return run(["synthesize", *arguments.split()])
+
+
+def files_here():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_csv_to_csv_without_a_schema(capsys):
+    assert synthesize("in.csv -o out.csv --seed 0") == 0
+    synthetic = pd.read_csv("out.csv")
+    assert (list(synthetic), len(synthetic)) == (list(REAL), len(REAL))
+    assert marginal_distances(synthetic, REAL)["tv1"] < 0.05
+    printed = capsys.readouterr()
+    assert "Wrote 5,000 rows to out.csv" in printed.out
+    assert "Privacy: epsilon" in printed.out
+    assert printed.err == ""
+
+
+@pytest.mark.parametrize("source", ["in.csv", "parts"])
+def test_parquet_output_is_typed(source):
+    assert synthesize(f"{source} -o out.parquet {QUICK} --seed 0") == 0
+    schema = pq.read_schema("out.parquet")
+    assert schema.field("age").type == "int64"
+    assert str(schema.field("sex").type).startswith("dictionary")
+    synthetic = pd.read_parquet("out.parquet")
+    assert len(synthetic) == len(REAL)
+    assert marginal_distances(synthetic, REAL)["tv1"] < 0.05
+
+
+def test_flags_reach_the_release():
+    flags = "--rho 0.125 --delta 1e-7 --rows 123 --neighbours add_remove --save-model model"
+    assert synthesize(f"in.csv -o out.tsv {QUICK} --seed 0 {flags}") == 0
+    assert pd.read_csv("out.tsv", sep="\t").shape == (123, 3)
+    saved = dpsynth_jax.load("model")
+    assert (saved.method, saved.privacy_report.neighbours) == ("marginals", "add_remove")
+    assert saved.privacy_report.rho == pytest.approx(0.125)
+    assert saved.privacy_report.delta <= 1e-7
+
+
+def test_only_a_seed_repeats_a_release(capsys):
+    def release(flags):
+        assert synthesize(f"in.csv -o out.csv {QUICK} --epsilon 0.5 {flags}") == 0
+        return Path("out.csv").read_text(), capsys.readouterr().out
+
+    seeded, summary = release("--seed 0")
+    assert "epsilon 0.5" in summary
+    assert "Simulation only" in summary
+    assert release("--seed 0")[0] == seeded
+    secure, summary = release("")
+    assert "Simulation only" not in summary
+    assert release("")[0] != secure
+
+
+def test_warnings_are_plain_lines(capsys):
+    REAL.to_csv("indexed.csv")
+    assert synthesize(f"indexed.csv -o out.csv {QUICK} --seed 0") == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Warning: The first column")
+
+
+def test_the_demo_writes_a_close_table(capsys):
+    assert run(["demo", "--seed", "0"]) == 0
+    assert marginal_distances(pd.read_csv("demo.csv"), adult_sample(jobs.DEMO_ROWS))["tv1"] < 0.02
+    assert "Privacy: epsilon" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("in.csv", "--output"),
+        ("in.csv -o out.csv --epsilon 0", "--epsilon"),
+        ("in.csv -o out.csv --epsilon nan", "--epsilon"),
+        ("in.csv -o out.csv --epsilon 1 --rho 1", "not both"),
+        ("in.csv -o out.csv --delta 1", "--delta"),
+        ("in.csv -o out.csv --rows -1", "--rows"),
+        ("in.csv -o out.csv --method best", "copula"),
+        ("in.csv -o out.csv --neighbours swap", "add_remove"),
+        ("in.csv -o out.csv --encoding klingon", "--encoding"),
+        ("in.csv -o out.xlsx", ".parquet"),
+        ("in.csv -o absent/out.csv", "no folder"),
+        ("in.csv -o out.csv --save-model absent/model", "no folder"),
+        ("in.csv -o out.csv --save-model parts", "not a file"),
+        ("in.csv -o out.csv --save-model out.csv", "Two outputs"),
+        ("in.csv -o out.csv --schema absent.json", "absent.json"),
+        ("in.csv -o out.csv --schema reversed.json", "'age'"),
+        ("absent.csv -o out.csv", "absent.csv"),
+        ("broken.parquet -o out.csv", "broken.parquet"),
+        ("in.csv -o parts/../in.csv", "overwrite"),
+        ("in.csv -o soft.csv", "overwrite"),
+        ("soft.csv -o in.csv", "overwrite"),
+        ("in.csv -o hard.csv", "overwrite"),
+        ("in.csv -o out.csv --save-model in.csv", "overwrite"),
+        ("in.csv -o out.csv --schema schema.json --save-model schema.json", "overwrite"),
+        ("parts -o parts/a.parquet", "parts/a.parquet"),
+        ("parts -o parts/new.parquet", "input folder"),
+    ],
+)
+def test_bad_input_is_one_line_and_spends_and_changes_nothing(
+    monkeypatch, capsys, arguments, cause
+):
+    os.symlink("in.csv", "soft.csv")
+    os.link("in.csv", "hard.csv")
+    Path("broken.parquet").write_text("not Parquet")
+    Path("reversed.json").write_text(json.dumps({"age": {"type": "real", "lower": 2, "upper": 1}}))
+    monkeypatch.setattr(jobs, "dp_synthesize", lambda *_, **__: pytest.fail("Budget was spent."))
+    before = files_here()
+    assert synthesize(arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Error: ")
+    assert cause in line
+    assert files_here() == before
+
+
+def test_a_full_disk_leaves_the_old_output(monkeypatch, capsys):
+    def fill_disk(frame, path, advance):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(jobs, "write_table", fill_disk)
+    Path("out.csv").write_text("old")
+    before = files_here()
+    assert synthesize(f"in.csv -o out.csv {QUICK} --seed 0 --save-model model") == 2
+    assert "No space left" in capsys.readouterr().err
+    assert files_here() == before
+
+
+def run_process(*arguments):
+    environment = {name: value for name, value in os.environ.items() if "JAX" not in name}
+    environment["XDG_CACHE_HOME"] = os.path.abspath("cache")
+    command = [sys.executable, "-X", "importtime", "-m", "dpsynth_jax", *arguments]
+    process = subprocess.run(command, env=environment, capture_output=True, text=True)
+    return process.returncode, {line.split()[-1] for line in process.stderr.splitlines() if line}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("--help", 0), ("in.csv -o out.csv --method best", 2), ("in.csv -o in.csv", 2)],
+)
+def test_help_and_argument_errors_do_not_import_jax(arguments, status):
+    returned, imported = run_process("synthesize", *arguments.split())
+    assert returned == status
+    assert "typer" in imported
+    assert not {"jax", "pandas"} & imported
+
+
+def test_compiled_programs_are_cached_for_the_user():
+    assert run_process("synthesize", "in.csv", "-o", "out.csv", *QUICK.split())[0] == 0
+    assert any(Path("cache/dpsynth-jax").iterdir())
