@@ -1,0 +1,74 @@
+"""Differentially private synthetic data, and valid inference from privatized statistics.
+
+Names load on first use, so that the command line starts without JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dpsynth_jax import datasets, evaluate, pumba, study, synth
+    from dpsynth_jax.errors import InputError, ReleaseWarning
+    from dpsynth_jax.frames.adaptive import dp_adaptive_synth
+    from dpsynth_jax.frames.clip import clip_data
+    from dpsynth_jax.frames.copula import dp_copula_synth
+    from dpsynth_jax.frames.marginals import dp_marginals_synth
+    from dpsynth_jax.frames.methods import dp_synthesize
+    from dpsynth_jax.frames.saving import load
+    from dpsynth_jax.privacy.keys import secure_key
+    from dpsynth_jax.privacy.ledger import check_synth_budget, new_synth_budget, spend_synth
+    from dpsynth_jax.privacy.mechanisms import gaussian_mech, laplace_mech, rlaplace
+    from dpsynth_jax.table import Schema
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "ReleaseWarning",
+    "Schema",
+    "check_synth_budget",
+    "clip_data",
+    "datasets",
+    "dp_adaptive_synth",
+    "dp_copula_synth",
+    "dp_marginals_synth",
+    "dp_synthesize",
+    "evaluate",
+    "gaussian_mech",
+    "laplace_mech",
+    "load",
+    "new_synth_budget",
+    "pumba",
+    "rlaplace",
+    "secure_key",
+    "spend_synth",
+    "study",
+    "synth",
+]
+
+_NAMES_BY_MODULE = {
+    "errors": ["InputError", "ReleaseWarning"],
+    "frames.adaptive": ["dp_adaptive_synth"],
+    "frames.clip": ["clip_data"],
+    "frames.copula": ["dp_copula_synth"],
+    "frames.marginals": ["dp_marginals_synth"],
+    "frames.methods": ["dp_synthesize"],
+    "frames.saving": ["load"],
+    "privacy.keys": ["secure_key"],
+    "privacy.ledger": ["check_synth_budget", "new_synth_budget", "spend_synth"],
+    "privacy.mechanisms": ["gaussian_mech", "laplace_mech", "rlaplace"],
+    "table": ["Schema"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,6 @@
 """Keys: secure ones for releases, ordinary ones for simulation."""
 
+import hmac
 import numbers
 import secrets
 
@@ -16,11 +17,23 @@ KeyLike = Array | int | None
 
 def secure_key() -> Key[Array, ""]:
     """A ChaCha20 key holding 256 bits from the operating system. Use it for one release."""
-    words = np.frombuffer(secrets.token_bytes(4 * KEY_WORDS), np.uint32)
-    key = jax.random.wrap_key_data(jax.device_put(words), impl=CHACHA20)
+    key = _from_bytes(secrets.token_bytes(4 * KEY_WORDS))
     if isinstance(key, jax.core.Tracer):
         raise RuntimeError("Call secure_key() outside jit, or every call would repeat its noise.")
     return key
+
+
+def _from_bytes(material: bytes) -> Key[Array, ""]:
+    return jax.random.wrap_key_data(jax.device_put(np.frombuffer(material, "<u4")), impl=CHACHA20)
+
+
+def subkey(key: Key[Array, ""], purpose: str) -> Key[Array, ""]:
+    """A ChaCha20 key for one purpose, derived on the host so that nothing has to be compiled.
+
+    It is only as secret as `key`, and reveals nothing about it or about its other subkeys.
+    """
+    parent = np.asarray(jax.random.key_data(key), "<u4").tobytes()
+    return _from_bytes(hmac.digest(parent, purpose.encode(), "sha256"))
 
 
 def is_secure(key: Key[Array, "..."]) -> bool:

@@ -48,6 +48,14 @@ class Neighbours(enum.StrEnum):
         reach = upper - lower if self is Neighbours.REPLACE else np.maximum(abs(lower), abs(upper))
         return Sensitivity(reach.sum(), np.linalg.norm(reach.ravel()))
 
+    def grouped_sums(self, entries: int, bound: int) -> Sensitivity:
+        """Of sums by group, to which a row adds `entries` values within +-`bound` in all.
+
+        A replaced row that stays in its group moves an entry by at most 2 `bound`. One that changes
+        group moves two entries by `bound` each, which is no more in either norm.
+        """
+        return self.bounded_sums(np.full(entries, -bound), np.full(entries, bound))
+
     def cross_products(self, size: int, bound: int) -> Sensitivity:
         """Of the sums of x_i x_j over i < j, for rows x of `size` entries within +-`bound`.
 

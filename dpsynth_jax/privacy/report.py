@@ -35,7 +35,7 @@ def steps_of(spending: Mapping[str, Spending]) -> list[Step]:
         amount, scale = amount[amount > 0], scale[amount > 0]
         if amount.size:
             pure, total = spent.cost.pure, float(amount.sum())
-            rho = float((amount**2).sum() / 2) if pure else total
+            rho = total**2 / 2 if pure else total
             scales = float(scale.min()), float(scale.max())
             steps.append(Step(measured, spent.mechanism, scales, rho, total if pure else None))
     return steps
@@ -65,7 +65,8 @@ class PrivacyReport:
         rho, thresholding = sum(s.rho for s in steps), sum(s.delta for s in steps)
         epsilons = [step.epsilon for step in steps if step.epsilon is not None]
         if len(epsilons) == len(steps):
-            epsilon, delta = sum(epsilons), thresholding
+            # Noised values may have divided the budget, so only the total bounds rho.
+            epsilon, delta, rho = sum(epsilons), thresholding, sum(epsilons) ** 2 / 2
         else:
             epsilon = epsilon_for(rho, delta - thresholding)
         return cls(float(epsilon), float(delta), float(rho), neighbours, steps, reproducible)

@@ -1,0 +1,38 @@
+"""Independent columns, on DataFrames."""
+
+from typing import Any, Unpack
+
+import pandas as pd
+
+from dpsynth_jax.frames.release import Common, release
+from dpsynth_jax.frames.result import Synthesis
+from dpsynth_jax.synth import marginals
+from dpsynth_jax.synth.arguments import check_bins
+
+
+class MarginalsResult(Synthesis):
+    method = "marginals"
+    pure = True
+    sample_table = staticmethod(marginals.sample)
+
+
+def dp_marginals_synth(
+    data: pd.DataFrame,
+    n_synth: int | None = None,
+    epsilon: float = 1,
+    n_bins: int | None = None,
+    *,
+    delta: float = 1e-6,
+    **common: Unpack[Common],
+) -> MarginalsResult:
+    """Synthesize each column on its own, in pure epsilon-DP.
+
+    `delta` is spent only if categories may have to be learned. `n_bins` replaces the bins that
+    follow the data by that many of equal width.
+    """
+    check_bins(n_bins)
+
+    def fit(key: Any, table: Any, cost: Any, neighbours: Any, _: Any) -> marginals.Marginals:
+        return marginals.spend(key, table, cost, neighbours, n_bins)
+
+    return release(MarginalsResult, fit, data, n_synth, epsilon, delta, **common)

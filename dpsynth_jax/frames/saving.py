@@ -1,0 +1,96 @@
+"""Saved releases: a ZIP of NumPy arrays and one JSON manifest, with no pickle and no key."""
+
+import dataclasses
+import json
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from dpsynth_jax.atomic import atomic_write
+from dpsynth_jax.errors import InputError
+from dpsynth_jax.frames.methods import result_type
+from dpsynth_jax.frames.result import Synthesis
+from dpsynth_jax.precision import with_x64
+from dpsynth_jax.privacy import PrivacyReport
+from dpsynth_jax.pytree import REGISTRY
+from dpsynth_jax.table import Schema
+from dpsynth_jax.table.storage import Storage
+
+FORMAT, VERSION = "dpsynth-jax release", 1
+MANIFEST = "manifest.json"
+
+
+def _describe(node: Any, arrays: list[np.ndarray]) -> Any:
+    """A model as JSON, with its arrays moved to `arrays`."""
+    if isinstance(node, jax.Array | np.ndarray | np.generic):
+        arrays.append(np.asarray(node))
+        return {"array": len(arrays) - 1}
+    if dataclasses.is_dataclass(node):
+        return {"node": type(node).__name__} | _describe(vars(node), arrays)
+    if isinstance(node, dict):
+        return {"fields": {name: _describe(value, arrays) for name, value in node.items()}}
+    return [_describe(value, arrays) for value in node] if isinstance(node, tuple) else node
+
+
+def _rebuild(node: Any, arrays: Any) -> Any:
+    if isinstance(node, list):
+        return tuple(_rebuild(value, arrays) for value in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return jax.device_put(arrays[f"arr_{node['array']}"])
+    fields = {name: _rebuild(value, arrays) for name, value in node["fields"].items()}
+    return REGISTRY[node["node"]](**fields) if "node" in node else fields
+
+
+def save(result: Synthesis, path: str | os.PathLike) -> None:
+    arrays: list[np.ndarray] = []
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "method": result.method,
+        "privacy_report": result.privacy_report.to_dict(),
+        "column_labels": result.column_labels.tolist(),
+        "schema": result.schema.to_dict(),
+        "storage": {name: storage.to_dict() for name, storage in result.storage.items()},
+        "model": _describe(result.model, arrays),
+    }
+    with atomic_write(path) as temporary:
+        # The fastest level already removes most of the padding and of the categories' zeros.
+        with zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr(MANIFEST, json.dumps(manifest, default=str))
+            named = {f"arr_{i}": array for i, array in enumerate(arrays)}
+            for name, array in (named | {"rows": result.encoded_rows}).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+
+@with_x64
+def load(path: str | os.PathLike) -> Synthesis:
+    """Read back a release that `save` wrote."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            manifest = json.loads(archive[MANIFEST])
+            if manifest["format"] != FORMAT:
+                raise ValueError
+            if manifest["version"] > VERSION:
+                raise InputError(f"{path} was saved by a newer dpsynth_jax; upgrade to open it.")
+            return result_type(manifest["method"])(
+                model=_rebuild(manifest["model"], archive),
+                schema=Schema(manifest["schema"]),
+                storage={name: Storage.from_dict(s) for name, s in manifest["storage"].items()},
+                column_labels=pd.Index(manifest["column_labels"]),
+                privacy_report=PrivacyReport.from_dict(manifest["privacy_report"]),
+                encoded_rows=archive["rows"],
+            )
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a saved release, or it is damaged.") from None

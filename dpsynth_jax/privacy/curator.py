@@ -1,0 +1,114 @@
+"""Spending a budget step by step from the host, where labels are strings."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Array, Key
+
+from dpsynth_jax.privacy.accounting import Cost
+from dpsynth_jax.privacy.keys import subkey
+from dpsynth_jax.privacy.neighbours import Neighbours, Sensitivity
+from dpsynth_jax.privacy.noise import Noise
+from dpsynth_jax.privacy.release import Spending, measure
+from dpsynth_jax.privacy.report import Step, steps_of
+
+# Counts are noised in blocks of one size, so that one compiled program serves them all.
+BLOCK = 4_096
+ROW_COUNT_SHARE = 0.02
+_measure = jax.jit(measure)
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisyCounts:
+    values: np.ndarray
+    noise: Noise
+    pure: bool
+
+    @property
+    def sd(self) -> float:
+        return float(self.noise.scale) * (math.sqrt(2) if self.pure else 1)
+
+    def surprise(self, total: np.ndarray, cells: int = 1) -> np.ndarray:
+        """Minus the log of Chernoff's bound on noise alone reaching `total` over `cells` cells."""
+        # Whatever the noise, one row is never a surprise.
+        height = np.maximum(total - 1, 0) / float(self.noise.scale)
+        if not self.pure:
+            return height**2 / (2 * cells)
+        tilt = height / (np.hypot(cells, height) + cells)
+        return tilt * height + cells * np.log1p(-np.minimum(tilt**2, 1 - 1e-15))
+
+
+class Curator:
+    """Releases counts until its caller takes what is left of `total`.
+
+    Later costs may follow from earlier answers: with a fixed total, such choices compose.
+    """
+
+    def __init__(
+        self, key: Key[Array, ""], total: Cost, neighbours: Neighbours, n_rows: int
+    ) -> None:
+        self.total, self.neighbours = total, neighbours
+        self._key, self._n_rows, self._draws = key, n_rows, 0
+        self._spent: dict[str, list[Spending]] = {}
+
+    @functools.cached_property
+    def n_rows(self) -> float:
+        """The number of rows, noised and paid for if it is private."""
+        if not self.neighbours.hides_row_count:
+            return self._n_rows
+        amount, count = self.total.amount * ROW_COUNT_SHARE, np.array([self._n_rows])
+        noisy = self._release("rough row count", count, self.neighbours.single_count, amount)
+        return max(float(noisy.values[0]), 1)
+
+    def price(self, sd: float) -> float:
+        """The cost of a histogram whose noise has this standard deviation."""
+        l1, l2 = self.neighbours.histogram
+        return math.sqrt(2) * l1 / sd if self.total.pure else l2**2 / (2 * sd**2)
+
+    def histogram(self, measured: str, counts: np.ndarray, amount: float) -> NoisyCounts:
+        """Counts on public cells, in at most one of which each row falls."""
+        return self._release(measured, counts, self.neighbours.histogram, amount)
+
+    def frequent(
+        self, measured: str, counts: np.ndarray, amount: float, delta: float
+    ) -> tuple[np.ndarray, NoisyCounts]:
+        """The cells, themselves private, whose noisy counts pass a threshold.
+
+        Cells with fewer than 2 rows are never candidates. A cell that is one in only one of two
+        neighbouring tables so has exactly 2 rows there, and passes with probability at most
+        `delta`; each table has at most one such cell. On the rest, this is a histogram.
+        """
+        candidates = np.flatnonzero(counts >= 2)
+        noisy = self.histogram(measured, counts[candidates], amount)
+        passed = noisy.values > 2 + noisy.noise.tail(delta)
+        return candidates[passed], dataclasses.replace(noisy, values=noisy.values[passed])
+
+    def _release(
+        self, measured: str, counts: np.ndarray, sensitivity: Sensitivity, amount: float
+    ) -> NoisyCounts:
+        if not 0 < amount <= self.remaining.amount:
+            raise RuntimeError(f"The step {measured!r} does not fit the budget.")
+        # One key for each step, so that how many blocks it needs shifts no other step's noise.
+        key, self._draws = subkey(self._key, str(self._draws)), self._draws + 1
+        padded = np.pad(counts.astype(np.int64), (0, BLOCK - len(counts) % BLOCK))
+        cost = Cost(np.float64(amount), self.total.pure)
+        blocks = [
+            jax.device_get(_measure(subkey(key, str(index)), block, sensitivity, cost))
+            for index, block in enumerate(padded.reshape(-1, BLOCK))
+        ]
+        self._spent.setdefault(measured, []).append(blocks[0].spending)
+        values = np.concatenate([block.value for block in blocks])[: len(counts)]
+        return NoisyCounts(values, blocks[0].noise, self.total.pure)
+
+    @property
+    def remaining(self) -> Cost:
+        spent = sum(part.cost.amount for parts in self._spent.values() for part in parts)
+        return Cost(np.float64(self.total.amount - spent), self.total.pure)
+
+    @property
+    def steps(self) -> list[Step]:
+        stack = functools.partial(jax.tree.map, lambda *leaves: np.stack(leaves))
+        return steps_of({name: stack(*parts) for name, parts in self._spent.items()})

@@ -1,0 +1,102 @@
+"""Encoded numbers back to pandas columns, in a given storage type or the natural one."""
+
+import decimal
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dpsynth_jax.table import text
+from dpsynth_jax.table.column import Column, Label
+from dpsynth_jax.table.storage import Storage
+
+NATURAL = {"real": "float64", "date": "datetime64[s]", "datetime": "datetime64[us]"}
+
+
+def natural_storage(column: Column) -> Storage:
+    if column.type == "categorical":
+        dtype = pd.Index(list(column.categories or ("",))).dtype
+        return Storage(dtype, categorical=True, ordered=bool(column.ordered))
+    plain, masked = ("bool", "boolean") if column.type == "boolean" else ("int64", "Int64")
+    name = NATURAL.get(str(column.type), plain if column.nullable is False else masked)
+    return Storage(pd.api.types.pandas_dtype(name))
+
+
+def stored_label(label: Label, storage: Storage) -> Any:
+    """A label as the storage type holds it, or None where it cannot."""
+    spelling = str(text.spell(label))
+    if storage.is_object:
+        return label
+    if storage.is_text:
+        return spelling
+    if storage.kind in ("date", "datetime", None):
+        try:
+            return pd.Series([spelling]).astype(storage.dtype).iloc[0]
+        except (ValueError, TypeError, NotImplementedError):
+            return None
+    number = text.meaning(spelling)
+    if not isinstance(number, decimal.Decimal):
+        return None
+    if storage.kind == "real":
+        return number if storage.decimal_type else float(number)
+    if storage.kind == "boolean":
+        return bool(number) if number in (0, 1) else None
+    info = np.iinfo(storage.numpy_dtype)
+    return int(number) if info.min <= number <= info.max and number == int(number) else None
+
+
+def decode(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
+    """Values that lie within the column's domain, as a Series."""
+    if column.type == "categorical":
+        series = _labels(values, column.categories or (), storage)
+    elif storage.as_text or (storage.is_text and not storage.is_object):
+        cells = text.write(values, str(column.type), column.format).cast(pa.large_string())
+        objects = cells.to_numpy(zero_copy_only=False) if storage.is_object else None
+        series = pd.Series(
+            pd.arrays.ArrowStringArray(cells) if objects is None else objects, dtype=storage.dtype
+        )
+    else:
+        series = _typed(values, column, storage)
+    if storage.categorical:
+        categorical = series.astype("category")
+        return categorical.cat.as_ordered() if storage.ordered else categorical
+    return series.fillna(column.missing) if column.missing and storage.is_text else series
+
+
+def _with_missing(dtype: Any) -> Any:
+    """The masked twin of a NumPy integer or boolean type."""
+    return pd.array(np.zeros(0, dtype)).dtype if dtype.kind in "iub" else dtype
+
+
+def _labels(values: np.ndarray, categories: Sequence[Label], storage: Storage) -> pd.Series:
+    codes = np.where(values < len(categories), values, -1).astype(np.int32)
+    stored = [stored_label(label, storage) for label in categories]
+    # Intervals and periods cannot be read back from their spelling, so they stay as text.
+    labels = pd.Index(categories) if None in stored else pd.Index(stored, dtype=storage.dtype)
+    if storage.categorical:
+        return pd.Series(pd.Categorical.from_codes(codes, labels, ordered=storage.ordered))
+    if not (storage.holds_missing or categories):
+        labels = labels.astype(_with_missing(storage.dtype))
+    cells = labels.array.take(codes, allow_fill=True)
+    return pd.Series(cells, dtype=labels.dtype, copy=False)
+
+
+def _typed(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
+    if storage.is_object:
+        natural = _typed(values, column, natural_storage(column.replace(nullable=True)))
+        cells = natural.dt.date if column.type == "date" else natural
+        return cells.astype(object).where(natural.notna(), None)
+    if column.type in ("date", "datetime"):
+        times = pd.Series(text.as_datetime64(values, column.type).astype("datetime64[us]"))
+        if zone := getattr(getattr(storage.dtype, "pyarrow_dtype", storage.dtype), "tz", None):
+            standard_time = np.zeros(len(times), bool)
+            times = times.dt.tz_localize(zone, ambiguous=standard_time, nonexistent="shift_forward")
+        return times.astype(storage.dtype)
+    if isinstance(storage.dtype, pd.ArrowDtype):
+        arrow = pa.array(values, from_pandas=True).cast(storage.dtype.pyarrow_dtype, safe=False)
+        return pd.Series(arrow, dtype=storage.dtype)
+    plain = isinstance(storage.dtype, np.dtype)
+    dtype = _with_missing(storage.dtype) if plain and column.nullable else storage.dtype
+    return pd.Series(values, copy=False).astype(dtype)

@@ -1,0 +1,213 @@
+"""Complete a schema with part of the budget: kinds and formats, then categories, then bounds."""
+
+import dataclasses
+import decimal
+import math
+import warnings
+from typing import Any, cast
+
+import numpy as np
+import pyarrow.compute as pc
+
+from dpsynth_jax.errors import ReleaseWarning
+from dpsynth_jax.privacy.curator import Curator, NoisyCounts
+from dpsynth_jax.table import text
+from dpsynth_jax.table.column import BOUNDED, MAX_CATEGORIES, Column
+from dpsynth_jax.table.discovery import bounds
+from dpsynth_jax.table.discovery.kinds import CHOICES, Tally, count_votes
+from dpsynth_jax.table.discovery.purse import Need, Purse
+from dpsynth_jax.table.domain import FEW_VALUES, build_domain
+from dpsynth_jax.table.encoding import Cells, encode_columns, in_threads
+from dpsynth_jax.table.rows import Table, to_device
+from dpsynth_jax.table.storage import Storage
+
+# For each stage, what is nice to have and what it cannot do without.
+KIND_NEEDS = Need(300, 0.06), Need(10, 0.25)
+LABEL_NEEDS = Need(20_000, 0.4), Need(50, 0.55)
+BOUND_NEEDS = Need(5_000, 0.15), Need(25, 0.4)
+ZOOM_NEEDS = Need(2_000, 0.04), Need(12, 0.12)
+MAX_ZOOMS = 7
+STRAY_VOTE = 1e-4
+UNLEARNABLE = Column("categorical", categories=(), nullable=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Learned:
+    columns: dict[str, Column]
+    storage: dict[str, Storage]
+    table: Table
+
+
+def may_need_labels(column: Column) -> bool:
+    return column.type in (None, "categorical") and column.categories is None
+
+
+def votes_on_kind(column: Column, storage: Storage) -> bool:
+    return storage.is_text and column.type != "categorical" and column.format is None
+
+
+def sort_labels(spellings: list[str], cells: Cells) -> tuple[str, ...]:
+    """A public order: an ordered dtype's own, otherwise numbers by value and then the alphabet."""
+    if cells.storage.ordered:
+        place = {spelling: i for i, spelling in enumerate(cells.distinct[1].to_pylist())}
+        return tuple(sorted(spellings, key=place.__getitem__))
+
+    def rank(spelling: str) -> tuple:
+        meaning = text.meaning(spelling)
+        return not isinstance(meaning, decimal.Decimal), meaning, spelling
+
+    return tuple(sorted(spellings, key=rank))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ReleaseWarning, stacklevel=2)
+
+
+def _release_labels(cells: Cells, purse: Purse, delta: float) -> tuple[list[str], NoisyCounts]:
+    spellings = cells.distinct[1][:-1]
+    # Sorted, so that a seeded release does not depend on the order of the rows.
+    order = pc.sort_indices(spellings).to_numpy()
+    amount = purse.take(*LABEL_NEEDS)
+    passed, noisy = purse.curator.frequent("categories", cells.counts[order], amount, delta)
+    top = np.argsort(-noisy.values, kind="stable")[:MAX_CATEGORIES]
+    labels = spellings.take(order[passed[top]]).to_pylist()
+    return labels, dataclasses.replace(noisy, values=noisy.values[top])
+
+
+def _tally(votes: np.ndarray, storage: Storage, purse: Purse) -> Tally:
+    votes = votes if storage.is_object else votes[:1]
+    noisy = purse.curator.histogram("kinds and formats", votes.ravel(), purse.take(*KIND_NEEDS))
+    stands = noisy.values > 1 + noisy.noise.tail(STRAY_VOTE)
+    if not stands.any():
+        # With too few rows for a clear winner, choose among the usual suspects only.
+        usual = [text.Look.WORD, text.Look.INTEGER, text.Look.DECIMAL_POINT]
+        stands[usual[noisy.values[usual].argmax()]] = True
+    clear = np.where(stands, noisy.values.clip(min=1), 0)
+    return Tally(np.pad(clear, (0, 2 * CHOICES - len(clear))).reshape(2, CHOICES))
+
+
+def _word_for_missing(tally: Tally, labels: list[str], noisy: NoisyCounts) -> str | None:
+    """In a mix of typed cells and words, the word that stands for missing, as N does in a census
+    file. None if the frequent labels cover the typed cells too, so that categories lose nothing.
+    """
+    is_word = text.looks(labels) == text.Look.WORD
+    uncovered = tally.typed - noisy.values[~is_word].sum()
+    is_typed = uncovered > max(0.1 * tally.typed, tally.others - noisy.values[is_word].sum())
+    if not is_typed:
+        return None
+    return labels[is_word.argmax()] if is_word.any() else ""
+
+
+def _learn_kind_and_labels(
+    name: str, cells: Cells, column: Column, votes: np.ndarray | None, purse: Purse, delta: float
+) -> tuple[Column, Storage]:
+    storage, released = cells.storage, None
+    if votes is not None:
+        tally = _tally(votes, storage, purse)
+        kind, missing = column.type or tally.kind, column.missing or tally.missing_word
+        if column.type is None and kind != "categorical" and tally.others:
+            released = _release_labels(cells, purse, delta)
+            word = _word_for_missing(tally, *released)
+            kind, missing = "categorical" if word is None else kind, word or missing
+        if kind != "categorical":
+            if tally.of(text.Look.WORD) > tally.typed and column.type:
+                _warn(f"Most cells of column {name!r} cannot be read as its type, {kind}.")
+            column = column.replace(type=kind, missing=missing)
+            # Whole numbers that are written 1,234 can only be grouped.
+            is_settled = cast(Any, column.type) == "integer" and column.lacks is None
+            if not (is_settled and tally.of(text.Look.EITHER_COMMA)):
+                column = column.replace(format=tally.format(name, column))
+            return column, dataclasses.replace(storage, as_text=tally.as_text)
+    if not may_need_labels(column):
+        return column, storage
+
+    labels, noisy = released or _release_labels(cells, purse, delta)
+    if not labels:
+        return UNLEARNABLE, storage
+    return column.replace(type="categorical", categories=sort_labels(labels, cells)), storage
+
+
+def _learn_bounds(
+    table: Table, columns: dict[str, Column], storage: dict[str, Storage], purses: dict[str, Purse]
+) -> dict[str, Column]:
+    """The columns that lacked bounds, completed. All are counted together, in each pass."""
+    rows = {name: row for row, (name, column) in enumerate(columns.items()) if column.lacks}
+    windows = np.full((len(columns), 2), np.nan)
+    counts = np.asarray(bounds.count_cells(table, windows))
+    extents, learned = {}, {}
+    for name, row in rows.items():
+        column, purse = columns[name], purses[name]
+        noisy = purse.curator.histogram("bounds", counts[row], purse.take(*BOUND_NEEDS))
+        has_missing = bool(noisy.surprise(noisy.values[bounds.NAN]) > bounds.CLEAR)
+        learned[name] = column.replace(nullable=has_missing) if column.nullable is None else column
+        extents[name] = bounds.first_extent(noisy, purse.curator.n_rows, column.type != "real")
+
+    for _ in range(MAX_ZOOMS):
+        narrow = {
+            name: extent
+            for name, extent in extents.items()
+            if extent and extent.narrow
+            if columns[name].type == "real" or extent.upper - extent.lower > 2 * FEW_VALUES
+        }
+        if not narrow:
+            break
+        for name, extent in narrow.items():
+            windows[rows[name]] = extent.lower, extent.upper
+        counts = np.asarray(bounds.count_cells(table, windows))[:, : bounds.ZOOM_CELLS]
+        for name, extent in narrow.items():
+            purse = purses[name]
+            noisy = purse.curator.histogram("bounds", counts[rows[name]], purse.take(*ZOOM_NEEDS))
+            extents[name] = bounds.zoomed(noisy, extent)
+    return {name: _bounded(learned[name], storage[name], extents[name]) for name in rows}
+
+
+def _bounded(column: Column, storage: Storage, extent: bounds.Extent | None) -> Column:
+    if extent is None:
+        return UNLEARNABLE
+    step = (
+        1 if column.type != "real" else None if column.decimals is None else 10.0**-column.decimals
+    )
+    lower, upper = extent.lower, extent.upper
+    if step:
+        lower, upper = math.floor(lower / step) * step, math.ceil(upper / step) * step
+    least, most = storage.limits(str(column.type))
+    least = least if column.lower is None else column.lower
+    most = most if column.upper is None else column.upper
+    lower, upper = (float(np.clip(bound, least, most)) for bound in (lower, upper))
+    return column.replace(
+        lower=lower if column.lower is None else least,
+        upper=upper if column.upper is None else most,
+    )
+
+
+def learn(
+    cells: dict[str, Cells], declared: dict[str, Column], curator: Curator, delta: float
+) -> Learned:
+    """Complete the columns and encode the table. `delta` pays for thresholding labels."""
+    purses = {name: Purse(curator, len(cells)) for name in cells}
+    delta_each = delta / max(sum(map(may_need_labels, declared.values())), 1)
+
+    def votes_of(name: str) -> np.ndarray | None:
+        voting = votes_on_kind(declared[name], cells[name].storage)
+        return count_votes(cells[name], declared[name].type) if voting else None
+
+    columns, storage = {}, {}
+    for name, votes in zip(cells, in_threads(votes_of, cells), strict=True):
+        columns[name], storage[name] = _learn_kind_and_labels(
+            name, cells[name], declared[name], votes, purses[name], delta_each
+        )
+    values, valid = to_device(*encode_columns(cells, columns))
+    if any(column.type in BOUNDED and column.lacks for column in columns.values()):
+        # No domain exists yet, and counting by magnitude needs none.
+        columns |= _learn_bounds(Table(values, valid, cast(Any, None)), columns, storage, purses)
+    for name, column in columns.items():
+        if column is UNLEARNABLE:
+            _warn(
+                f"Nothing about column {name!r} stands out from the noise, so it comes back "
+                "missing. Declare it in the schema, or use more rows or a larger epsilon."
+            )
+
+    # Where the storage type rules missing cells out, rare labels are dropped and not filled in.
+    by_user = [c.nullable is not None and not may_need_labels(c) for c in declared.values()]
+    domain = build_domain(columns, by_user, [s.float_error for s in storage.values()])
+    return Learned(columns, storage, Table(values, valid, domain))

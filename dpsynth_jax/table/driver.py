@@ -1,0 +1,102 @@
+"""The one way in which rows are touched: summing an integer statistic over chunks of them.
+
+A mechanism is a state, a `statistic(state, chunk)` that is a bounded integer and adds over rows,
+and an `update(key, state, sums)` that hands the sums to `privacy/` and to nothing else.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, Int32, Key
+
+from dpsynth_jax.table.rows import Table
+
+State = TypeVar("State")
+Plan = TypeVar("Plan")
+
+
+def chunk_rows(cells_per_row: int) -> int:
+    """Rows to handle at once: a cache's worth on a CPU, enough to fill an accelerator."""
+    cells = 2**18 if jax.default_backend() == "cpu" else 2**25
+    return max(2 ** (cells // max(cells_per_row, 1)).bit_length() // 2, 256)
+
+
+def sum_rows(
+    statistic: Callable[[Table], Any], table: Table, cells_per_row: int | None = None
+) -> Any:
+    """Add up `statistic(chunk)` in 64 bits. It must ignore the rows that are not `valid`."""
+    n_columns, n_rows = table.values.shape
+    size = min(chunk_rows(cells_per_row or n_columns), n_rows)
+    statistic = jax.jit(statistic)  # Traced once, for its shape and for the loop.
+
+    def chunk(index: Array) -> Table:
+        # The last chunk slides back to fit, and masks the rows that it shares with the one before.
+        start = jnp.minimum(index * size, n_rows - size)
+        valid = jax.lax.dynamic_slice_in_dim(table.valid, start, size)
+        values = jax.lax.dynamic_slice_in_dim(table.values, start, size, axis=1)
+        return Table(values, valid & (start + jnp.arange(size) >= index * size), table.domain)
+
+    def add(index: Array, sums: Any) -> Any:
+        return jax.tree.map(jnp.add, sums, statistic(chunk(index)))
+
+    shapes = jax.eval_shape(lambda: statistic(chunk(jnp.int64(0))))
+    zeros = jax.tree.map(lambda sums: jnp.zeros(sums.shape, jnp.int64), shapes)
+    return jax.lax.fori_loop(0, -(-n_rows // max(size, 1)), add, zeros)
+
+
+def repeat_passes(
+    keys: Key[Array, " passes"],
+    state: State,
+    table: Table,
+    *,
+    plan: Callable[[State], Plan],
+    prepare: Callable[[Plan], Any],
+    statistic: Callable[[Any, Table], Array],
+    update: Callable[[Array, State, Array], State],
+    unfinished: Callable[[State], Array],
+) -> State:
+    """Run a mechanism of several passes, one for each key at most.
+
+    The statistic sees only what `prepare` makes of the state's `plan`. So while the plan stays the
+    same, so do the sums, and the rows are not read again.
+    """
+
+    def count(planned: Plan) -> Array:
+        prepared = prepare(planned)
+        return sum_rows(lambda chunk: statistic(prepared, chunk), table)
+
+    def step(carry: tuple) -> tuple:
+        index, state, earlier, sums = carry
+        planned = plan(state)
+        changes = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), planned, earlier))
+        stale = jnp.stack([index == 0, *changes]).any()
+        sums = jax.lax.cond(stale, lambda: counted(planned), lambda: sums)
+        return index + 1, update(keys[index], state, sums), planned, sums
+
+    counted = jax.jit(count)
+    zeros = jnp.zeros(counted.eval_shape(plan(state)).shape, jnp.int64)
+    start = jnp.int32(0), state, plan(state), zeros
+    return jax.lax.while_loop(lambda c: (c[0] < len(keys)) & unfinished(c[1]), step, start)[1]
+
+
+def _flat(index: Int[Array, "columns rows"], width: int) -> Int32[Array, "columns rows"]:
+    return index.astype(jnp.int32) + np.arange(len(index), dtype=np.int32)[:, None] * width
+
+
+def take(tables: Array, index: Int[Array, "columns rows"]) -> Array:
+    """Look each column's indices up in its own row of `tables`. They must be in range."""
+    flat = tables.reshape(-1).at[_flat(index, tables.shape[1])]
+    return flat.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def histogram(
+    cells: Int[Array, "columns rows"], counted: Bool[Array, "*#columns rows"], size: int
+) -> Int32[Array, "columns size"]:
+    """Count each column's cells, which must lie in [0, size)."""
+    index = _flat(jnp.where(counted, cells, size), size + 1).ravel()
+    counts = jnp.zeros(len(cells) * (size + 1), jnp.int32)
+    counts = counts.at[index].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+    return counts.reshape(-1, size + 1)[:, :size]

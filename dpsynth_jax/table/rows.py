@@ -1,0 +1,48 @@
+"""An encoded table."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float64
+
+from dpsynth_jax.pytree import pytree
+from dpsynth_jax.table.domain import Domain
+
+SMALL_BUCKETS = (1_024, 8_192, 65_536)
+ALIGNMENT = 64
+
+
+@pytree
+class Table:
+    """Values by column, NaN where missing; rows that are not `valid` are padding.
+
+    A category is its index, a boolean 0 or 1, a date its days and a datetime its microseconds
+    since 1970. Values outside the bounds are clamped when they are read.
+    """
+
+    values: Float64[Array, "columns rows"]
+    valid: Bool[Array, " rows"]
+    domain: Domain
+
+
+def padded_size(n_rows: int) -> int:
+    """Tables of about the same length share a bucket, and so a compiled program."""
+    power = 2 ** math.ceil(math.log2(max(n_rows, 1)))
+    large = [size for size in (power // 4 * 3, power) if size > SMALL_BUCKETS[-1]]
+    return min(size for size in (*SMALL_BUCKETS, *large) if size >= n_rows)
+
+
+def padded_buffer(n_columns: int, n_rows: int) -> np.ndarray:
+    """Zeros that JAX on a CPU adopts without a copy, because they are aligned."""
+    size = n_columns * padded_size(n_rows) * 8
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(np.float64).reshape(n_columns, -1)
+
+
+def to_device(buffer: np.ndarray, n_rows: int) -> tuple[Array, Array]:
+    """The `values` and `valid` of a filled buffer."""
+    valid = np.zeros(buffer.shape[1], bool)
+    valid[:n_rows] = True
+    return jax.device_put((buffer, valid))

@@ -1,0 +1,112 @@
+"""Storage types: what a pandas dtype makes public, and how it is saved."""
+
+import base64
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dpsynth_jax.table.column import MAX_MAGNITUDE, Kind
+from dpsynth_jax.table.text import MICROSECONDS_A_DAY
+
+FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # Years 1 to 9999.
+NANOSECOND_DAYS = 106_750
+
+
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """A column's dtype, without a Categorical's categories, which are private.
+
+    `dtype` is that of the values or of the categories. `as_text` says that an object column holds
+    its numbers and dates as strings, which only a noisy vote may set.
+    """
+
+    dtype: Any
+    categorical: bool = False
+    ordered: bool = False
+    as_text: bool = False
+
+    @classmethod
+    def of(cls, dtype: Any) -> "Storage":
+        if isinstance(dtype, pd.CategoricalDtype):
+            return cls(dtype.categories.dtype, True, bool(dtype.ordered))
+        return cls(dtype)
+
+    @property
+    def is_object(self) -> bool:
+        return self.dtype == np.dtype(object)
+
+    @property
+    def is_text(self) -> bool:
+        return self.is_object or pd.api.types.is_string_dtype(self.dtype)
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of value that the dtype holds; None for text and for unsupported types."""
+        if isinstance(self.dtype, pd.ArrowDtype):
+            if pa.types.is_date(self.dtype.pyarrow_dtype):
+                return "date"
+            if pa.types.is_decimal(self.dtype.pyarrow_dtype):
+                return "real"
+        kinds: dict[str, Kind] = {
+            "i": "integer", "u": "integer", "f": "real", "b": "boolean", "M": "datetime",
+        }  # fmt: skip
+        return kinds.get(self.dtype.kind)
+
+    @property
+    def holds_missing(self) -> bool:
+        is_plain = isinstance(self.dtype, np.dtype) and not self.categorical
+        return not (is_plain and self.dtype.kind in "iub")
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(getattr(self.dtype, "numpy_dtype", getattr(self.dtype, "base", object)))
+
+    @property
+    def decimal_type(self) -> pa.DataType | None:
+        arrow = getattr(self.dtype, "pyarrow_dtype", pa.null())
+        return arrow if pa.types.is_decimal(arrow) else None
+
+    @property
+    def float_error(self) -> float:
+        """How far, relative to its size, a stored decimal may be from the true one."""
+        narrow = self.numpy_dtype.kind == "f" and self.numpy_dtype.itemsize < 8
+        return float(np.finfo(self.numpy_dtype).eps) / 2 if narrow else 2.0**-50
+
+    def limits(self, kind: str) -> tuple[float, float]:
+        """The least and greatest encoded values that survive the trip back to this dtype."""
+        if kind in ("date", "datetime"):
+            narrow = self.numpy_dtype == np.dtype("datetime64[ns]")
+            first, last = (-NANOSECOND_DAYS, NANOSECOND_DAYS) if narrow else (FIRST_DAY, LAST_DAY)
+            unit = 1 if kind == "date" else MICROSECONDS_A_DAY
+            return float(first * unit), float(last * unit)
+        if self.decimal_type is not None:
+            digits, places = self.decimal_type.precision, self.decimal_type.scale
+            largest = 10.0 ** (digits - places) - 10.0 ** (max(digits - 14, 0) - places)
+            return -largest, largest
+        if self.numpy_dtype.kind == "f":
+            largest = min(float(np.finfo(self.numpy_dtype).max), MAX_MAGNITUDE)
+            return -largest, largest
+        if kind == "integer":
+            info = np.iinfo(self.numpy_dtype if self.numpy_dtype.kind in "iu" else np.int64)
+            return float(info.min), float(np.floor(np.nextafter(info.max + 1.0, 0)))
+        return -MAX_MAGNITUDE, MAX_MAGNITUDE
+
+    def to_dict(self) -> dict[str, Any]:
+        if isinstance(self.dtype, pd.ArrowDtype):
+            # Not every Arrow type has a name that pandas can read back.
+            schema = pa.schema([("", self.dtype.pyarrow_dtype)]).serialize()
+            dtype = {"arrow": base64.b64encode(schema).decode()}
+        else:
+            dtype = {"name": str(self.dtype)}
+        return vars(self) | {"dtype": dtype}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Storage":
+        saved = fields["dtype"]
+        if "arrow" in saved:
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["arrow"])))
+            return cls(**fields | {"dtype": pd.ArrowDtype(schema.types[0])})
+        return cls(**fields | {"dtype": pd.api.types.pandas_dtype(saved["name"])})
