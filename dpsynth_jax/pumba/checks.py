@@ -33,7 +33,9 @@ def as_floats(name: str, values: Any) -> Array:
     return array
 
 
-def as_row_count(n: Any, least: int, model: str) -> Array:
+def as_row_count(n: Any, least: int, model: str) -> Array | None:
+    if n is None:
+        return None
     count = as_floats("n", n)
     if count.ndim:
         raise InputError(f"n must be one number, not an array of shape {count.shape}.")
@@ -69,6 +71,11 @@ def require_choice(name: str, value: str, literal: Any) -> None:
     if value not in get_args(literal):
         choices = " or ".join(map(repr, get_args(literal)))
         raise InputError(f"{name} must be {choices}, not {value!r}.")
+
+
+def require_several(name: str, count: Any) -> None:
+    if not isinstance(count, int | np.integer) or count < 2:
+        raise InputError(f"{name} must be a whole number of at least 2, not {count!r}.")
 
 
 def require_level(level: Any) -> None:

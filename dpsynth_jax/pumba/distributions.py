@@ -14,18 +14,29 @@ from jaxtyping import Array, ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from dpsynth_jax.pumba import variates
+from dpsynth_jax.pumba import linalg, variates
 from dpsynth_jax.pumba.tails import LaplaceTail, NormalTail
 from dpsynth_jax.pumba.variates import Shape
 
 
 class BernsteinVonMises(dist.MultivariateNormal):
-    """The large-sample posterior: normal around an efficient estimate, with its covariance."""
+    """The large-sample posterior for each of a batch of estimates: normal, with its covariance.
+
+    Arguments are laid out as `linalg` has them, and draws are made from that layout directly.
+    """
+
+    pytree_data_fields = ("estimate", "factor")
+
+    def __init__(self, estimate: linalg.Row, covariance: linalg.Matrix) -> None:
+        self.estimate, self.factor = linalg.as_row(estimate), linalg.cholesky(covariance)
+        loc, scale_tril = jnp.asarray(estimate).T, jnp.asarray(self.factor).T
+        super().__init__(loc, scale_tril=scale_tril, validate_args=False)
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        # A sum over columns vectorises across draws, where a batch of tiny products does not.
-        z = variates.normal(key, self.event_shape + sample_shape + self.batch_shape)
-        return self.loc + sum(self.scale_tril[..., j] * z[j, ..., None] for j in range(len(z)))
+        if sample_shape:
+            return super().sample(key, sample_shape)
+        z = variates.normal(key, self.event_shape + self.batch_shape)
+        return jnp.asarray(linalg.add_multiples(self.estimate, z, self.factor)).T
 
 
 class Standardised(NamedTuple):

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from dpsynth_jax.pumba import variates
 from dpsynth_jax.pumba.batching import repeat_while
 from dpsynth_jax.pumba.noise import Noise
 from dpsynth_jax.pumba.supports import Points, Support
@@ -32,20 +32,22 @@ def impute(
     Accepted proposals are exact and independent. Each slot that they leave takes the end of a
     chain of its own, so the work is bounded however far the release lies from the support.
     """
-    rejection_key, gibbs_key = jax.random.split(key)
+    rejection_key, gibbs_key = variates.split(key)
     noisy, noise = noisy[:, None], noise[:, None]
-    batch = max(-(-count // BATCHES_PER_FILL), SMALLEST_BATCH)
+    batch = max(-(-count // BATCHES_PER_FILL), min(count, SMALLEST_BATCH))
 
     def add_batch(state: Filling) -> Filling:
-        batch_key = jax.random.fold_in(rejection_key, state.batches)
+        batch_key = variates.fold_in(rejection_key, state.batches)
         points, accepted = support.propose(batch_key, noisy, noise, batch)
         rank = jnp.cumsum(accepted, dtype=jnp.int32)
         accepted_first = (
             jnp.zeros(batch, jnp.int32)
             .at[jnp.where(accepted, rank - 1, batch)]
-            .set(jnp.arange(batch, dtype=jnp.int32), mode="drop")
+            .set(jnp.arange(batch, dtype=jnp.int32), mode="drop", wrap_negative_indices=False)
         )
-        packed = points.at[:, accepted_first].get(mode="promise_in_bounds")
+        packed = points.at[:, accepted_first].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
         points = lax.dynamic_update_slice_in_dim(state.points, packed, state.filled, 1)
         return Filling(points, state.filled + rank[-1], state.batches + 1)
 
@@ -69,7 +71,7 @@ def gibbs(key: Array, noisy: Array, noise: Noise, support: Support, count: int) 
     """The ends of `count` independent chains. A sweep that rounding carries outside is undone."""
 
     def sweep(number: Array, points: Points) -> Points:
-        moved = support.sweep(jax.random.fold_in(key, number), points, noisy, noise)
+        moved = support.sweep(variates.fold_in(key, number), points, noisy, noise)
         return jnp.where(support.contains(moved), moved, points)
 
     start = jnp.broadcast_to(support.start(noisy, noise), (len(noisy), count))

@@ -1,60 +1,79 @@
-"""Linear algebra on many small matrices, with the batch on the last axes.
+"""Linear algebra on many small matrices at once, with the batch on the last axis.
 
-LAPACK takes such matrices one at a time. Working a column at a time across the batch vectorises
-instead, and uses no matrix product, whose precision would depend on the device.
+LAPACK takes such matrices one at a time; working a row at a time across the batch vectorises. A
+matrix here is a list of rows. A long row is one array. A short row is a list of its entries, so
+that tiny matrices compile to closed forms: XLA cannot vectorise slices of a fused concatenation.
+`jax.tree.map` lets one piece of code serve both.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Float
 
-Matrices = Float[Array, "size size *batch"]
-Rows = Sequence[Array] | Array
+Row = Any
+Matrix = list[Row]
+SHORT = 4
 
 
-def cholesky(matrix: Matrices) -> Matrices:
-    """The lower factor. A pivot that is not positive gives a column of zeros, never a NaN."""
-    size = len(matrix)
-    columns: list[Array] = []
-    for j in range(size):
-        column = matrix[j] - sum(earlier * earlier[j] for earlier in columns)
-        pivot = column[j]
-        keep = (lax.broadcasted_iota(int, column.shape, 0) >= j) & (pivot > 0)
-        columns.append(jnp.where(keep, column / jnp.sqrt(jnp.where(pivot > 0, pivot, 1)), 0))
-    return jnp.stack(columns, 1)
+def as_row(entries: Any) -> Row:
+    return list(entries) if len(entries) <= SHORT else jnp.asarray(entries)
 
 
-def solve_lower(factor: Matrices, right: Rows) -> list[Array]:
-    """The rows of factor^-1 right."""
-    rows: list[Array] = []
+def as_matrix(array: Any) -> Matrix:
+    return [as_row(row) for row in array]
+
+
+def scaled(weight: Any, row: Row) -> Row:
+    return jax.tree.map(lambda entry: weight * entry, row)
+
+
+def add_multiples(start: Row, weights: Any, rows: Sequence[Row]) -> Row:
+    """`start` plus the sum of weights[j] * rows[j]."""
+    for j, row in enumerate(rows):
+        start = jax.tree.map(jnp.add, start, scaled(weights[j], row))
+    return start
+
+
+def product(left: Matrix, right: Matrix) -> Matrix:
+    return [add_multiples(scaled(row[0], right[0]), row[1:], right[1:]) for row in left]
+
+
+def cholesky(matrix: Matrix) -> Matrix:
+    """The upper factor U, with U'U = matrix. A pivot that is not positive gives a row of zeros."""
+    factor: Matrix = []
+    for j, row in enumerate(matrix):
+        row = add_multiples(row, [-earlier[j] for earlier in factor], factor)
+        row = scaled(jnp.where(row[j] > 0, 1 / jnp.sqrt(row[j]), 0), row)
+        kept = np.arange(len(matrix))[:, None] >= j
+        factor.append(jax.tree.map(lambda k, x: jnp.where(k, x, 0), as_row(kept), row))
+    return factor
+
+
+def forward_solve(factor: Matrix, right: Any) -> list[Row]:
+    """The rows of U'^-1 right."""
+    rows: list[Row] = []
     for i in range(len(factor)):
-        rows.append((right[i] - sum(factor[i, j] * rows[j] for j in range(i))) / factor[i, i])
+        rest = add_multiples(right[i], [-earlier[i] for earlier in factor[:i]], rows)
+        rows.append(scaled(1 / factor[i][i], rest))
     return rows
 
 
-def solve_upper(factor: Matrices, right: Rows) -> list[Array]:
-    """The rows of factor'^-1 right."""
-    return solve_lower(factor[::-1, ::-1].swapaxes(0, 1), right[::-1])[::-1]
+def back_solve(factor: Matrix, right: Any) -> list[Row]:
+    """The rows of U^-1 right."""
+    rows: list[Row] = []
+    for i in reversed(range(len(factor))):
+        rest = add_multiples(right[i], scaled(-1, factor[i][i + 1 :]), rows)
+        rows.insert(0, scaled(1 / factor[i][i], rest))
+    return rows
 
 
-def inverse(factor: Matrices) -> Matrices:
-    """The inverse of the matrix that has this Cholesky factor."""
-    identity = jnp.eye(len(factor)).reshape(factor.shape[:2] + (1,) * (factor.ndim - 2))
-    return total([row[:, None] * row for row in solve_lower(factor, identity)])
-
-
-def product(left: Matrices, right: Matrices) -> Matrices:
-    return total([left[:, j, None] * right[j] for j in range(len(right))])
-
-
-def diagonal(matrix: Matrices) -> Float[Array, "size *batch"]:
-    return jnp.stack([matrix[j, j] for j in range(len(matrix))])
-
-
-def total(terms: Sequence[Array]) -> Array:
-    return sum(terms[1:], terms[0])
+def inverse(factor: Matrix) -> Matrix:
+    """The inverse of U'U."""
+    return back_solve(factor, forward_solve(factor, as_matrix(np.eye(len(factor))[..., None])))
 
 
 def floor_eigenvalues(matrix: Float[Array, "size size"], floor: Array | float) -> Array:

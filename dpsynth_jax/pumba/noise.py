@@ -92,7 +92,7 @@ class LaplaceSum(Noise):
 
     def sample(self, key: Array, shape: Shape) -> Array:
         # Each term is a normal with exponential variance, and the variances add.
-        mixing_key, normal_key = jax.random.split(key)
+        mixing_key, normal_key = variates.split(key)
         mixing = variates.gamma(mixing_key, self.terms, shape)
         return math.sqrt(2) * self.scale * jnp.sqrt(mixing) * variates.normal(normal_key, shape)
 

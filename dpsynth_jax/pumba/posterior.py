@@ -8,11 +8,9 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.pumba import checks
 
@@ -29,8 +27,7 @@ class Options:
     variant: Variant
 
     def __post_init__(self) -> None:
-        if not isinstance(self.n_draws, int | np.integer) or self.n_draws < 2:
-            raise InputError(f"n_draws must be a whole number of at least 2, not {self.n_draws}.")
+        checks.require_several("n_draws", self.n_draws)
         checks.require_choice("target", self.target, Target)
         checks.require_choice("variant", self.variant, Variant)
 

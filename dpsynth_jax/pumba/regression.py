@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Float
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.pumba import checks, linalg
-from dpsynth_jax.pumba.moment_support import MomentSupport, free_entries
+from dpsynth_jax.pumba.distributions import BernsteinVonMises
+from dpsynth_jax.pumba.moment_support import MomentSupport, noisy_entries
 from dpsynth_jax.pumba.noise import Noise
 from dpsynth_jax.pumba.posterior import Options, Posterior, Target, Variant
-from dpsynth_jax.pumba.sampler import Analysis, Draws, normal_around, two_step
+from dpsynth_jax.pumba.sampler import Analysis, two_step
 from dpsynth_jax.pumba.supports import Points
 
 Bounds = tuple[Any, Any]
@@ -27,46 +27,50 @@ class LeastSquares(Analysis):
     origin: Float[Array, " columns"] | None
     residual_moments: Float[Array, "parameters parameters"] | None
 
-    def analyse(self, points: Points) -> tuple[Draws, dist.Distribution]:
-        factor = linalg.cholesky(self.support.matrix(points))
-        design = factor[:-1, :-1]
-        estimates = jnp.stack(linalg.solve_upper(design, factor[-1, :-1]))
+    def analyse(self, points: Points) -> BernsteinVonMises:
+        matrix = self.support.matrix(points)
+        *factor, last = linalg.cholesky(matrix)
+        design = [row[:-1] for row in factor]
+        estimate = linalg.back_solve(design, [row[-1] for row in factor])
         bread = linalg.inverse(design)
-        error_variance = factor[-1, -1] ** 2 / (self.support.n - len(design))
-        covariance = self._in_data_units(error_variance * bread)
-        if self.residual_moments is not None:
-            meat = linalg.floor_eigenvalues(self.residual_moments, 0.0)[..., None]
-            sandwich = linalg.product(linalg.product(bread, meat), bread)
-            covariance = widen(covariance, self._in_data_units(sandwich))
+        covariance = linalg.scaled(last[-1] ** 2 / (matrix[0][0] - len(design)), bread)
         if self.origin is not None:
-            estimates = self._move_intercept(estimates).at[0].add(self.origin[-1])
-        return normal_around(estimates, covariance)
+            estimate[0] = linalg.add_multiples(
+                estimate[0] + self.origin[-1], -self.origin, estimate[1:]
+            )
+            covariance = self._move_intercept(covariance)
+        if self.residual_moments is not None:
+            meat = linalg.as_matrix(linalg.floor_eigenvalues(self.residual_moments, 0.0)[..., None])
+            sandwich = linalg.product(linalg.product(bread, meat), bread)
+            covariance = widen(covariance, self._move_intercept(sandwich))
+        return BernsteinVonMises(estimate, covariance)
 
-    def _move_intercept(self, rows: Array) -> Array:
-        assert self.origin is not None
-        return rows.at[0].add(-sum(self.origin[j] * row for j, row in enumerate(rows[1:])))
-
-    def _in_data_units(self, covariance: linalg.Matrices) -> linalg.Matrices:
+    def _move_intercept(self, covariance: linalg.Matrix) -> linalg.Matrix:
         if self.origin is None:
             return covariance
-        return self._move_intercept(self._move_intercept(covariance).swapaxes(0, 1))
+        move = jnp.eye(len(covariance)).at[0, 1:].set(-self.origin[:-1])
+        moved = linalg.product(linalg.as_matrix(move[..., None]), covariance)
+        return linalg.product(moved, linalg.as_matrix(move.T[..., None]))
 
 
-def widen(classical: linalg.Matrices, sandwich: linalg.Matrices) -> linalg.Matrices:
+def widen(classical: linalg.Matrix, sandwich: linalg.Matrix) -> linalg.Matrix:
     """The sandwich, topped up with the classical covariance wherever its variance is smaller.
 
     A sandwich is consistent but noisy, and too small as often as too large. The larger of the two
     variances covers whether or not the errors' variance is constant.
     """
-    shortfall = 1 - linalg.diagonal(sandwich) / linalg.diagonal(classical)
-    weight = jnp.sqrt(jnp.where(shortfall > 0, shortfall, 0))
-    return sandwich + weight[:, None] * weight * classical
+    shortfalls = [1 - sandwich[j][j] / classical[j][j] for j in range(len(classical))]
+    weights = linalg.as_row([jnp.sqrt(jnp.where(each > 0, each, 0)) for each in shortfalls])
+    return [
+        linalg.add_multiples(sandwich[j], [weights[j]], [jax.tree.map(jnp.multiply, weights, row)])
+        for j, row in enumerate(classical)
+    ]
 
 
 def infer_mean(
     key: Array,
     noisy_sums: Any,
-    n: ArrayLike,
+    n: ArrayLike | None,
     noise: Noise,
     bounds: Bounds = (0, 1),
     n_draws: int = 1000,
@@ -77,13 +81,15 @@ def infer_mean(
 ) -> Posterior:
     """The mean of a bounded variable, from noisy sums of x and of x^2 over `n` rows.
 
-    Sums and noise are in the data's units. The other arguments are those of `infer_regression`.
+    Sums and noise are in the data's units. If `n` is None, a noisy count of rows comes before the
+    sums. The other arguments are those of `infer_regression`.
     """
     sums = checks.as_floats("noisy_sums", noisy_sums)
-    if sums.shape != (2,):
-        raise InputError(f"noisy_sums must be the sums of x and x^2, not of shape {sums.shape}.")
+    if sums.shape != (2 + (n is None),):
+        wanted = "1, x and x^2" if n is None else "x and x^2"
+        raise InputError(f"noisy_sums must be the sums of {wanted}, not of shape {sums.shape}.")
     count = checks.as_row_count(n, 2, "a mean")
-    noise = checks.require_positive(checks.as_noise(noise, (2,)))
+    noise = checks.require_positive(checks.as_noise(noise, sums.shape))
     model = _model(count, 1, bounds, origin, None)
     return two_step(key, sums, noise, model, Options(n_draws, target, variant))
 
@@ -91,7 +97,7 @@ def infer_mean(
 def infer_regression(
     key: Array,
     noisy_moments: Any,
-    n: ArrayLike,
+    n: ArrayLike | None,
     noise: Noise,
     n_draws: int = 1000,
     *,
@@ -107,9 +113,11 @@ def infer_regression(
     ----------
     noisy_moments
         The symmetric sum of z z' for z = (1, predictors, response), with independent noise on each
-        entry of its upper triangle. Its corner is not read: `n` stands there.
+        entry of its upper triangle. Its corner is read only if `n` is None.
+    n
+        The public number of rows, or None if the corner is a noisy count of them.
     noise
-        One scale, a matrix of them, or one for each entry of the triangle after the corner.
+        One scale, a matrix of them, or one for each noisy entry of the triangle, row by row.
     bounds
         Public lower and upper limits: two numbers, or two vectors with the response last.
     origin
@@ -133,7 +141,7 @@ def infer_regression(
         if len(residual_moments) != size - 1:
             raise InputError(f"residual_moments must be {size - 1} by {size - 1}.")
 
-    entries = free_entries(size)
+    entries = noisy_entries(size, n is not None)
     noise = checks.as_noise(noise, matrix.shape, entries[0].shape)
     with jax.ensure_compile_time_eval():
         noise = jax.tree.map(lambda p: _free_scales(p, entries), noise)
@@ -177,7 +185,7 @@ def _per_column(name: str, values: Any, columns: int) -> Array:
 
 
 def _model(
-    n: Array, columns: int, bounds: Bounds, origin: Any, residual_moments: Array | None
+    n: Array | None, columns: int, bounds: Bounds, origin: Any, residual_moments: Array | None
 ) -> LeastSquares:
     lower, upper = as_bounds(bounds, columns)
     if origin is not None:

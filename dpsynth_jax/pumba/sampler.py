@@ -29,8 +29,8 @@ class Analysis(abc.ABC):
     support: Support
 
     @abc.abstractmethod
-    def analyse(self, points: Points) -> tuple[Draws, dist.Distribution]:
-        """Each point's estimate, and the non-private posterior given that point."""
+    def analyse(self, points: Points) -> dist.Distribution:
+        """The non-private posterior given each point. Its mean is that point's estimate."""
 
 
 @jax.tree_util.register_dataclass
@@ -54,12 +54,12 @@ class Model(Analysis):
         default=None, metadata={"static": True}
     )
 
-    def analyse(self, points: Points) -> tuple[Draws, dist.Distribution]:
+    def analyse(self, points: Points) -> dist.Distribution:
         if self.estimator is not None and self.posterior is None:
-            return normal_around(*jax.vmap(self._estimate, -1, -1)(points))
+            estimates, covariances = jax.vmap(self._estimate, -1, -1)(points)
+            return BernsteinVonMises(estimates, linalg.as_matrix(covariances))
         if self.posterior is not None and self.estimator is None:
-            exact = _Mapped(self.posterior, points)
-            return exact.mean, exact
+            return _Mapped(self.posterior, points)
         raise InputError("A model needs either an estimator or a posterior, and not both.")
 
     def _estimate(self, statistics: Array) -> tuple[Array, Array]:
@@ -85,15 +85,8 @@ class _Mapped(dist.Distribution):
         return jax.vmap(lambda point: jnp.ravel(self.posterior(point).mean))(self.points)
 
     def sample(self, key: Array) -> Draws:
-        keys = jax.random.split(key, len(self.points))
+        keys = jax.random.split(jax.random.key(key), len(self.points))
         return jax.vmap(lambda k, point: self.posterior(point).sample(k).ravel())(keys, self.points)
-
-
-def normal_around(
-    estimates: Float[Array, "parameters draws"], covariances: linalg.Matrices
-) -> tuple[Draws, BernsteinVonMises]:
-    factors = jnp.moveaxis(linalg.cholesky(covariances), -1, 0)
-    return estimates.T, BernsteinVonMises(estimates.T, scale_tril=factors, validate_args=False)
 
 
 def infer(
@@ -130,16 +123,17 @@ def _check_interior(region: Region, shape: variates.Shape) -> None:
 @functools.partial(jax.jit, static_argnames="options")
 @per_release
 def two_step(key: Array, noisy: Array, noise: Noise, model: Any, options: Options) -> Posterior:
-    impute_key, draw_key = jax.random.split(variates.cheap_key(key))
+    impute_key, draw_key = variates.split(key)
     points, n_gibbs = impute(impute_key, noisy, noise, model.support, options.n_draws)
-    return second_step(draw_key, *model.analyse(points), n_gibbs, options)
+    return second_step(draw_key, model.analyse(points), n_gibbs, options)
 
 
 def second_step(
-    key: Array, estimates: Draws, conditional: dist.Distribution, n_gibbs: Array, options: Options
+    key: Array, conditional: dist.Distribution, n_gibbs: Array, options: Options
 ) -> Posterior:
     """Add the sampling error that the confidential table would have left."""
-    draw_key, pool_key = jax.random.split(key)
+    draw_key, pool_key = variates.split(key)
+    estimates = conditional.mean
     if options.target == "table":
         return pool(pool_key, estimates, estimates, n_gibbs, options)
     if options.variant == "moments" and isinstance(conditional, BernsteinVonMises):
@@ -167,6 +161,7 @@ def pool(
         sd = jnp.sqrt(jnp.where(variance > 0, variance, 1))
         values, vectors = jnp.linalg.eigh(covariance / jnp.outer(sd, sd))
         root = sd[:, None] * vectors * jnp.sqrt(jnp.maximum(values, 0))
-        draws = mean + jnp.matmul(variates.normal(key, draws.shape), root.T, precision="highest")
+        z = variates.normal(key, (options.n_draws, len(mean)))
+        draws = mean + jnp.matmul(z, root.T, precision="highest")
     noise_share = jnp.where(variance > 0, jnp.minimum(noise_variance / variance, 1), 0)
     return Posterior(draws, mean, noise_share, n_gibbs, covariance)

@@ -6,6 +6,7 @@ that vectorises. `noisy` and `noise` arrive as columns, so that they broadcast a
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -108,3 +109,47 @@ class Box(Support):
         uniforms = variates.uniform(key, (len(noisy), count))
         points = noise.truncated(noisy, *self._bounds()).icdf(uniforms)
         return points, self.contains(points)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Polytope(Support):
+    """Counts, none negative, with `weights @ counts >= least`."""
+
+    weights: Float[Array, "constraints statistics"]
+    least: Float[Array, " constraints"]
+    interior: Float[Array, " statistics"]
+
+    def _slacks(self, points: Points) -> Array:
+        return jnp.matmul(self.weights, points, precision="highest") - self.least[:, None]
+
+    def contains(self, points: Points) -> Bool[Array, " draws"]:
+        return (self._slacks(points) >= 0).all(0) & NON_NEGATIVE.contains(points)
+
+    def start(self, noisy: Column, noise: Noise) -> Column:
+        return self.interior[:, None]
+
+    def propose(
+        self, key: Array, noisy: Column, noise: Noise, count: int
+    ) -> tuple[Points, Bool[Array, " draws"]]:
+        points, _ = NON_NEGATIVE.propose(key, noisy, noise, count)
+        return points, self.contains(points)
+
+    def interval(
+        self, points: Points, index: Array, noisy: Column, noise: Noise
+    ) -> tuple[Array, Array]:
+        down, up = linear_limits(self._slacks(points), self.weights[:, index])
+        return jnp.maximum(points[index] + down, 0), points[index] + up
+
+
+NON_NEGATIVE = Box(0.0, math.inf)
+
+
+def linear_limits(
+    slacks: Float[Array, "constraints draws"], gains: Float[Array, " constraints"]
+) -> tuple[Array, Array]:
+    """The least and greatest move that keeps every `slack + gain * move` from going negative."""
+    gains = gains[:, None]
+    used_up = -slacks / gains
+    low = jnp.max(used_up, 0, initial=-jnp.inf, where=gains > 0)
+    return low, jnp.min(used_up, 0, initial=jnp.inf, where=gains < 0)

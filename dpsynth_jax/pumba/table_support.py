@@ -8,9 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from dpsynth_jax.pumba import variates
 from dpsynth_jax.pumba.noise import Noise
-from dpsynth_jax.pumba.supports import Box, Column, Points, Support
-
-NON_NEGATIVE = Box(0.0, float("inf"))
+from dpsynth_jax.pumba.supports import NON_NEGATIVE, Column, Points, Support
 
 
 @jax.tree_util.register_dataclass
@@ -31,7 +29,7 @@ class Simplex(Support):
         self, key: Array, noisy: Column, noise: Noise, count: int
     ) -> tuple[Points, Bool[Array, " draws"]]:
         """The largest cell takes what the others leave, and its noise's density decides."""
-        cells_key, accept_key = jax.random.split(key)
+        cells_key, accept_key = variates.split(key)
         points, _ = NON_NEGATIVE.propose(cells_key, noisy, noise, count)
         largest = jnp.argmax(noisy)
         rest = self.n - points.at[largest].set(0).sum(0)
@@ -42,9 +40,10 @@ class Simplex(Support):
 
     def sweep(self, key: Array, points: Points, noisy: Column, noise: Noise) -> Points:
         """Pair the cells at random, and split each pair's total anew by a Metropolis step."""
-        order_key, value_key, accept_key = jax.random.split(key, 3)
+        order_key, value_key, accept_key = variates.split(key, 3)
         pairs = len(points) // 2
-        first, second = jax.random.permutation(order_key, len(points))[: 2 * pairs].reshape(2, -1)
+        order = jnp.argsort(variates.uniform(order_key, (len(points),)))
+        first, second = order[: 2 * pairs].reshape(2, -1)
         both = points[first] + points[second]
         proposal = noise[first].truncated(noisy[first], 0, both)
         value = proposal.icdf(variates.uniform(value_key, both.shape))

@@ -23,8 +23,8 @@ from dpsynth_jax.pumba.imputation import PROPOSALS_PER_DRAW, gibbs, impute
 from dpsynth_jax.pumba.noise import Noise
 from dpsynth_jax.pumba.posterior import Options, Posterior, Target, Variant
 from dpsynth_jax.pumba.sampler import Draws, pool
-from dpsynth_jax.pumba.supports import Points, Support
-from dpsynth_jax.pumba.table_support import NON_NEGATIVE, Simplex
+from dpsynth_jax.pumba.supports import NON_NEGATIVE, Points, Support
+from dpsynth_jax.pumba.table_support import Simplex
 
 Units = Literal["probabilities", "counts"]
 TableMethod = Literal["collapsed", "paper"]
@@ -140,7 +140,7 @@ def infer_table(
     noise = checks.require_positive(checks.as_noise(noise, counts.shape))
     checks.require_choice("units", units, Units)
     checks.require_choice("method", method, TableMethod)
-    total = None if n is None else checks.as_row_count(n, 1, "a table")
+    total = checks.as_row_count(n, 1, "a table")
     sampler = _collapsed if method == "collapsed" else _cell_by_cell
     model = TableModel(total, estimand, counts.shape, units)
     options = Options(n_draws, target, variant)
@@ -152,7 +152,7 @@ def infer_table(
 def _cell_by_cell(
     key: Array, noisy: Array, noise: Noise, model: TableModel, options: Options
 ) -> Posterior:
-    impute_key, draw_key, pool_key = jax.random.split(variates.cheap_key(key), 3)
+    impute_key, draw_key, pool_key = variates.split(key, 3)
     tables, n_gibbs = impute(impute_key, noisy, noise, model.support, options.n_draws)
     return pool(pool_key, *model.feasible_steps(draw_key, tables, options.target), n_gibbs, options)
 
@@ -177,7 +177,7 @@ class Slots(NamedTuple):
 def _collapsed(
     key: Array, noisy: Array, noise: Noise, model: TableModel, options: Options
 ) -> Posterior:
-    keys = jax.random.split(variates.cheap_key(key), 6)
+    keys = variates.split(key, 6)
     pilot_key, probe_key, rounds_key, gibbs_key, draw_key, pool_key = keys
     noisy, noise = noisy[:, None], noise[:, None]
 
@@ -197,7 +197,7 @@ def _collapsed(
     margin = jnp.nan_to_num(jnp.nanstd(jnp.where(jnp.isfinite(values), values, jnp.nan), 0))
 
     def propose(slots: Slots) -> Slots:
-        table_key, population_key = jax.random.split(jax.random.fold_in(rounds_key, slots.rounds))
+        table_key, population_key = variates.split(variates.fold_in(rounds_key, slots.rounds))
         estimates, draws = model.both_steps(population_key, untruncated(table_key), options.target)
         accepted = jnp.isfinite(estimates + draws) & (low - margin <= draws)
         accepted &= draws <= high + margin

@@ -1,11 +1,14 @@
 """Bulk random numbers for imputation and simulation. They must never protect data.
 
-Each call expands one 64-bit seed with SplitMix64 (Steele, Lea and Flood, 2014), which fuses into
-the arithmetic that consumes it and is six times as fast as JAX's own generators. Draws are
-transformed in float32, so a normal stops at 5.4 sd, which no interval can notice.
+They come from SplitMix64 (Steele, Lea and Flood, 2014), which is several times as fast as JAX's
+generators. A `key` here is a JAX key, or the 64-bit seed that `split` makes of one. Draws are
+shaped in float32 from 32 bits each, so a normal stops at 6.2 sd.
 """
 
+import functools
 import math
+import statistics
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,51 +16,95 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from dpsynth_jax.precision import require_x64
+
 Shape = tuple[int, ...]
-FRACTION_BITS = 24
+STRIDE = np.uint64(0x9E3779B97F4A7C15)
+SPLIT_STRIDE = np.uint64(0xD1B54A32D192ED03)
+# A float32's leading bits pick a knot of the normal's quantile function, and the rest interpolate.
+FRACTION_BITS = 16
+FIRST_KNOT, LAST_KNOT = (int(np.float32(x).view(np.int32)) >> FRACTION_BITS for x in (1, 2**31))
 
 
-def cheap_key(key: Array) -> Array:
-    """A key that is quick to split and to compile, whatever kind the caller holds."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+def _mix(state: Array) -> Array:
+    state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> 31)
 
 
-def _symmetric_uniform(key: Array, shape: Shape) -> Array:
-    """float32 midpoints of a grid on (-1, 1), so never 0 and never an end."""
-    if not jax.config.read("jax_enable_x64"):
-        words = jax.random.bits(key, shape, jnp.uint32) >> (32 - FRACTION_BITS)
-    else:
+def _seed(key: Array) -> Array:
+    if key.dtype == jnp.uint64:
+        return key
+    require_x64()
+    return jax.random.bits(key, (), jnp.uint64)
+
+
+def fold_in(key: Array, number: ArrayLike) -> Array:
+    return _mix(_seed(key) + (jnp.asarray(number, jnp.uint64) + 1) * SPLIT_STRIDE)
+
+
+def split(key: Array, count: int = 2) -> list[Array]:
+    seed = _seed(key)
+    return [fold_in(seed, number) for number in range(count)]
+
+
+def _draw(key: Array, shape: Shape, transform: Callable[[Array], Array]) -> Array:
+    """`transform` of odd integers below 2^31 in size, as float32."""
+
+    def fill(seed: Array) -> Array:
         counter = lax.iota(jnp.uint64, math.prod(shape)).reshape(shape)
-        state = jax.random.bits(key, (), jnp.uint64) + counter * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
-        words = state >> (64 - FRACTION_BITS)
-    odd = 2 * words.astype(jnp.int32) + (1 - 2**FRACTION_BITS)
-    return odd.astype(jnp.float32) * np.float32(2.0**-FRACTION_BITS)
+        words = (_mix(seed + counter * STRIDE) >> 32).astype(jnp.uint32) | 1
+        return transform(lax.bitcast_convert_type(words, jnp.int32).astype(jnp.float32))
+
+    # The branch keeps this a loop of its own. Fused with the key's cipher before it or with its
+    # users after it, it is recomputed for each use and no longer vectorises.
+    seed = _seed(key)
+    draws = lax.cond(seed != 0, fill, lambda _: jnp.full(shape, 0.5, jnp.float32), seed)
+    return draws.astype(float)
 
 
 def uniform(key: Array, shape: Shape) -> Array:
-    return (1 + _symmetric_uniform(key, shape).astype(float)) / 2
+    """Never 0 and never 1."""
+    return _draw(key, shape, lambda odd: jnp.minimum(jnp.abs(odd) * 2.0**-31, 1 - 2.0**-24))
+
+
+@functools.cache
+def _normal_knots() -> np.ndarray:
+    """|z| for each two-sided tail probability, on a grid that grows finer into the tail."""
+    bits = np.arange(FIRST_KNOT, LAST_KNOT + 2, dtype=np.int32) << FRACTION_BITS
+    tails = bits.view(np.float32).astype(float) / 2**32
+    return np.array([-statistics.NormalDist().inv_cdf(tail) for tail in tails], np.float32)
 
 
 def normal(key: Array, shape: Shape) -> Array:
-    return math.sqrt(2) * lax.erf_inv(_symmetric_uniform(key, shape)).astype(float)
+    """By table look-up, within 1e-5 of the exact quantile and four times as fast."""
+
+    def look_up(odd: Array) -> Array:
+        bits = lax.bitcast_convert_type(jnp.abs(odd), jnp.int32)
+        knot = (bits >> FRACTION_BITS) - FIRST_KNOT
+        fraction = (bits & (2**FRACTION_BITS - 1)).astype(jnp.float32) * 2.0**-FRACTION_BITS
+        size, slope = (
+            jnp.asarray(table).at[knot].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for table in (_normal_knots(), np.diff(_normal_knots()))
+        )
+        return jnp.copysign(size + fraction * slope, odd)
+
+    return _draw(key, shape, look_up)
 
 
 def laplace(key: Array, shape: Shape) -> Array:
-    signed = _symmetric_uniform(key, shape)
-    return jnp.copysign(jnp.log(jnp.abs(signed)), signed).astype(float)
+    return _draw(key, shape, lambda odd: jnp.copysign(jnp.log(jnp.abs(odd) * 2.0**-31), odd))
 
 
 def gamma(key: Array, concentration: ArrayLike, shape: Shape) -> Array:
     """Marsaglia and Tsang's method on whole arrays; `jax.random.gamma` loops over elements."""
-    boost_key, loop_key = jax.random.split(key)
+    boost_key, loop_key = split(key)
     small = jnp.less(concentration, 1)
     level = concentration + small - 1 / 3
 
     def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         key, draws, pending = state
-        key, normal_key, uniform_key = jax.random.split(key, 3)
+        key, normal_key, uniform_key = split(key, 3)
         z = normal(normal_key, shape)
         step = z / jnp.sqrt(9 * level)
         log_ratio = 3 * level * _log1p_remainder(step.astype(jnp.float32))
