@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import gc
 import math
 import os
 import sys
@@ -179,4 +180,8 @@ def _use_compilation_cache() -> None:
 
 def main() -> None:
     _use_compilation_cache()
-    sys.exit(run(sys.argv[1:]))
+    # Imports and tracing make many lasting objects, which the collector would scan again and again.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

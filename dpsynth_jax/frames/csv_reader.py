@@ -36,7 +36,7 @@ def read_csv(path: Path, options: CsvOptions) -> pa.Table:
         header = read_header(line.removeprefix("\ufeff") for line in file)
     require_names(header, options.declared)
     cells = _parse(path, header, options)
-    if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in cells):
+    if any(_may_hold(column, b"\n") or _may_hold(column, b"\r") for column in cells):
         _require_closed_quotes(path, header, options)
     if len(cells) == 1 and _are_all_split(cells[0]):
         raise InputError(f"line {header.line} has one cell and the rows have more; {TITLE_HINT}")
@@ -48,7 +48,9 @@ def _open(path: Path, options: CsvOptions) -> TextIO:
     return path.open(encoding=options.encoding, newline="")
 
 
-def _parse(path: Path, header: Header, options: CsvOptions) -> list[pa.ChunkedArray]:
+def _parse(
+    path: Path, header: Header, options: CsvOptions, threads: bool = True
+) -> list[pa.ChunkedArray]:
     ragged = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -59,7 +61,7 @@ def _parse(path: Path, header: Header, options: CsvOptions) -> list[pa.ChunkedAr
 
     places = [str(place) for place in range(len(header.names))]
     reading = pyarrow.csv.ReadOptions(
-        use_threads=False,  # With threads, a ragged row has no number.
+        use_threads=threads,
         block_size=LONGEST_ROW_BYTES,
         skip_rows=header.line - 1,
         column_names=places,
@@ -78,6 +80,8 @@ def _parse(path: Path, header: Header, options: CsvOptions) -> list[pa.ChunkedAr
     except pa.ArrowInvalid:
         if not ragged:
             raise
+        if threads:  # Only a single thread knows the number of a row.
+            return _parse(path, header, options, threads=False)
         row = ragged[0]
         raise InputError(
             f"row {row.number} has {row.actual_columns} cells, not {row.expected_columns}; "
@@ -87,6 +91,11 @@ def _parse(path: Path, header: Header, options: CsvOptions) -> list[pa.ChunkedAr
         return [column[1:].cast(pa.large_string()) for column in table.columns]
     except pa.ArrowInvalid:
         raise UnicodeError from None
+
+
+def _may_hold(column: pa.ChunkedArray, character: bytes) -> bool:
+    """Searches the bytes behind the cells, which is far quicker than cell by cell."""
+    return any(character in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
 
 
 def _require_closed_quotes(path: Path, header: Header, options: CsvOptions) -> None:
@@ -105,14 +114,13 @@ def _require_closed_quotes(path: Path, header: Header, options: CsvOptions) -> N
 
 def _are_all_split(column: pa.ChunkedArray) -> bool:
     """Whether a lone column is really a table under a title, with a delimiter other than commas."""
-    pattern = f"[{DELIMITERS.replace(',', '')}]|^$"
-    return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py()) and bool(
-        pc.any(pc.not_equal(column, "")).as_py()
-    )
+    pattern = f"[{DELIMITERS.replace(',', '')}]"
+    filled = column.filter(pc.not_equal(column, ""))
+    return bool(pc.all(pc.match_substring_regex(filled, pattern)).as_py())
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pc.any(pc.starts_with(column, " ")).as_py():
+    if _may_hold(column, b'"'):
         # Arrow takes a quote that follows a space for part of the cell.
         column = pc.replace_substring_regex(column, r'^ +"([^"]*)"\s*$', r"\1")
     column = pc.utf8_trim_whitespace(column)

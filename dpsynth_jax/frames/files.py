@@ -59,13 +59,15 @@ def _read_file(path: Path, options: CsvOptions) -> pa.Table:
 def _read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet as pq
 
-    with path.open("rb") as file:
+    with pa.OSFile(str(path)) as file:
         table = pq.ParquetFile(file).read().replace_schema_metadata()
     # pandas stores an unnamed index under such a name.
     table = table.drop_columns([n for n in table.column_names if re.match(r"__index_level_\d", n)])
     if nested := [field for field in table.schema if pa.types.is_nested(field.type)]:
         raise InputError(f"column {nested[0].name!r} holds lists or records, not single values")
-    return table
+    # pandas cannot compute on these two. Writers use the first for text that is all missing.
+    as_text = dict.fromkeys([pa.null(), pa.string_view()], pa.large_string())
+    return table.cast(pa.schema([f.with_type(as_text.get(f.type, f.type)) for f in table.schema]))
 
 
 def _aligned(table: pa.Table, path: Path, first: pa.Table, first_path: Path) -> pa.Table:
@@ -73,7 +75,8 @@ def _aligned(table: pa.Table, path: Path, first: pa.Table, first_path: Path) -> 
         raise InputError(f"Only one of {first_path} and {path} has the column {odd[0]!r}.")
     for name in first.column_names:
         types = [part[name].type for part in (first, table)]
-        if len({getattr(held, "value_type", held) for held in types} - {pa.null()}) > 1:
+        values = {str(getattr(held, "value_type", held)).removeprefix("large_") for held in types}
+        if len(values) > 1:
             raise InputError(
                 f"Column {name!r} is {types[0]} in {first_path}, but {types[1]} in {path}."
             )

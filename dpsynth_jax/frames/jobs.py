@@ -44,7 +44,8 @@ def run_demo(output: Path, seed: int | None) -> None:
     synthetic = result.synthetic_data
     facts = pd.DataFrame({"sample": _facts(sample), "synthetic": _facts(synthetic)})
     shown = synthetic.head().to_string(index=False), facts.round(1).to_string()
-    print("", *shown, result.privacy_report, sep="\n\n")
+    print()
+    print(*shown, result.privacy_report, sep="\n\n")
 
 
 def _facts(adults: pd.DataFrame) -> dict[str, float]:

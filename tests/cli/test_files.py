@@ -204,3 +204,10 @@ def test_a_folder_that_is_not_one_table_is_refused(tmp_path, name, other, cause)
     pq.write_table(pa.table(other), tmp_path / name)
     with pytest.raises(InputError, match=cause):
         read_table(table_files(tmp_path))
+
+
+def test_every_kind_of_parquet_text_is_read_as_one(tmp_path):
+    parts = pa.array(["a"]), pa.array(["b"], pa.string_view()), pa.nulls(1)
+    for number, part in enumerate(parts):
+        pq.write_table(pa.table({"x": part}), tmp_path / f"{number}.parquet")
+    assert read_table(table_files(tmp_path))["x"].tolist() == ["a", "b", pd.NA]
