@@ -10,23 +10,21 @@ import os
 import pkgutil
 import platform
 import re
-import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.harness import device_kind
+
 HERE = Path(__file__).parent
 SUITES = sorted(module.name for module in pkgutil.iter_modules([str(HERE / "suites")]))
 
 
 def describe_machine() -> str:
-    # Asked in a child, because a process that opens a GPU keeps most of its memory.
-    ask = "import jax; print(jax.devices()[0].device_kind)"
-    device = subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
     return (
-        f"Device: {device}; {os.cpu_count()} {platform.machine()} cores; "
+        f"Device: {device_kind()}; {os.cpu_count()} {platform.machine()} cores; "
         f"Python {platform.python_version()}, JAX {version('jax')}, NumPy {version('numpy')}"
     )
 
@@ -61,6 +59,8 @@ def main() -> None:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
 
+    # Suites share the device with the processes that they time.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     machine = describe_machine()
     for suite in args.suites or SUITES:
         table = importlib.import_module(f"benchmarks.suites.{suite}").run(args.data)

@@ -6,6 +6,7 @@ import os
 import resource
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,12 @@ class Timing:
     cold: float
     warm: float
     peak_mb: float
+
+
+def device_kind() -> str:
+    """JAX's name for the default device, asked in a child so that this process leaves it free."""
+    ask = "import jax; print(jax.devices()[0].device_kind)"
+    return subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
 
 
 def time_call(prepare: Callable[..., Callable[[], Any]], *args: Any, repeats: int = 3) -> Timing:

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.frames.release import Common, release
+from dpsynth_jax.frames.release import Common, binned_fit, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.synth import copula
-from dpsynth_jax.synth.arguments import check_bins
 
 
 class CopulaResult(Synthesis):
@@ -54,9 +53,5 @@ def dp_copula_synth(
     """
     if copula_type != "gaussian":
         raise InputError(f'copula_type must be "gaussian", not {copula_type!r}.')
-    check_bins(n_bins)
-
-    def fit(key: Any, table: Any, cost: Any, neighbours: Any, _: Any) -> copula.Copula:
-        return copula.spend(key, table, cost, neighbours, n_bins)
-
+    fit = binned_fit(copula.spend, n_bins)
     return release(CopulaResult, fit, data, n_synth, epsilon, delta, **common)

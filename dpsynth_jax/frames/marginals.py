@@ -1,13 +1,12 @@
 """Independent columns, on DataFrames."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import pandas as pd
 
-from dpsynth_jax.frames.release import Common, release
+from dpsynth_jax.frames.release import Common, binned_fit, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.synth import marginals
-from dpsynth_jax.synth.arguments import check_bins
 
 
 class MarginalsResult(Synthesis):
@@ -30,9 +29,5 @@ def dp_marginals_synth(
     `delta` is spent only if categories may have to be learned. `n_bins` replaces the bins that
     follow the data by that many of equal width.
     """
-    check_bins(n_bins)
-
-    def fit(key: Any, table: Any, cost: Any, neighbours: Any, _: Any) -> marginals.Marginals:
-        return marginals.spend(key, table, cost, neighbours, n_bins)
-
+    fit = binned_fit(marginals.spend, n_bins)
     return release(MarginalsResult, fit, data, n_synth, epsilon, delta, **common)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
+from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.frames.result import Synthesis, check_rows
 from dpsynth_jax.precision import with_x64
@@ -29,6 +30,7 @@ from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.ledger import Budget, require_budget
+from dpsynth_jax.synth.arguments import check_bins
 from dpsynth_jax.synth.columns import MISSING, Columns
 from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.discovery.learn import learn, may_need_labels
@@ -48,6 +50,18 @@ class Common(TypedDict, total=False):
     neighbours: str
     budget: Budget | None
     rho: float | None
+
+
+def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:
+    """The `Fit` of a method whose only option is `n_bins`, and that needs no exact sizes."""
+    check_bins(n_bins)
+
+    def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
+        table = dataclasses.replace(table, domain=table.domain.loosened())
+        compiled = for_size(spend, table.values.size, "neighbours", "n_bins")
+        return compiled(key, table, cost, neighbours, n_bins)
+
+    return fit
 
 
 def _thresholding_delta(columns: dict[str, Column], delta: float, pure: bool) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
+from dpsynth_jax.compiling import for_size
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, PrivacyReport, as_key
 from dpsynth_jax.privacy.keys import subkey
@@ -61,10 +62,11 @@ class Synthesis(abc.ABC):
         largest = max(2 ** (BLOCK_CELLS // n_columns).bit_length() // 2, padded_size(2**16))
         block = largest if n_rows > 2**16 else padded_size(n_rows)
         values = np.empty((n_columns, n_rows))
+        sample = for_size(cls.sample_table, n_columns * n_rows, "n")
 
         @with_x64
         def fill(start: int) -> None:
-            rows = cls.sample_table(subkey(key, str(start)), model, block).values
+            rows = sample(subkey(key, str(start)), model, block).values
             values[:, start : start + block] = np.asarray(rows)[:, : n_rows - start]
 
         starts = range(0, n_rows, block)

@@ -60,14 +60,16 @@ def save(result: Synthesis, path: str | os.PathLike) -> None:
         "storage": {name: storage.to_dict() for name, storage in result.storage.items()},
         "model": _describe(result.model, arrays),
     }
-    with atomic_write(path) as temporary:
+    named = {f"arr_{i}": array for i, array in enumerate(arrays)} | {"rows": result.encoded_rows}
+    with (
+        atomic_write(path) as temporary,
         # The fastest level already removes most of the padding and of the categories' zeros.
-        with zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            archive.writestr(MANIFEST, json.dumps(manifest, default=str))
-            named = {f"arr_{i}": array for i, array in enumerate(arrays)}
-            for name, array in (named | {"rows": result.encoded_rows}).items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.writestr(MANIFEST, json.dumps(manifest, default=str))
+        for name, array in named.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 @with_x64
@@ -75,7 +77,7 @@ def load(path: str | os.PathLike) -> Synthesis:
     """Read back a release that `save` wrote."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            manifest = json.loads(archive[MANIFEST])
+            manifest = json.loads(bytes(archive[MANIFEST]))
             if manifest["format"] != FORMAT:
                 raise ValueError
             if manifest["version"] > VERSION:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Key
 
+from dpsynth_jax.compiling import for_size
 from dpsynth_jax.privacy.accounting import Cost
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.neighbours import Neighbours, Sensitivity
@@ -96,7 +97,9 @@ class Curator:
         padded = np.pad(counts.astype(np.int64), (0, BLOCK - len(counts) % BLOCK))
         cost = Cost(np.float64(amount), self.total.pure)
         blocks = [
-            jax.device_get(_measure(subkey(key, str(index)), block, sensitivity, cost))
+            jax.device_get(
+                for_size(_measure, BLOCK)(subkey(key, str(index)), block, sensitivity, cost)
+            )
             for index, block in enumerate(padded.reshape(-1, BLOCK))
         ]
         self._spent.setdefault(measured, []).append(blocks[0].spending)

@@ -74,7 +74,9 @@ def _labels(values: np.ndarray, categories: Sequence[Label], storage: Storage) -
     codes = np.where(values < len(categories), values, -1).astype(np.int32)
     stored = [stored_label(label, storage) for label in categories]
     # Intervals and periods cannot be read back from their spelling, so they stay as text.
-    labels = pd.Index(categories) if None in stored else pd.Index(stored, dtype=storage.dtype)
+    labels: pd.Index = (
+        pd.Index(categories) if None in stored else pd.Index(stored, dtype=storage.dtype)
+    )
     if storage.categorical:
         return pd.Series(pd.Categorical.from_codes(codes, labels, ordered=storage.ordered))
     if not (storage.holds_missing or categories):

@@ -5,6 +5,7 @@ A category's position is its index. A column whose precision is undeclared has s
 lattices, coarsest first, and the last is fine enough to hold its floats exactly.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -39,8 +40,9 @@ class Lattice:
         return jnp.clip(scaled.clip(-limit, limit).astype(jnp.int64), self.first, self.last)
 
     def value(self, positions: Int64[Array, "columns rows"]) -> Float64[Array, "columns rows"]:
-        # Dividing by a power of ten gives the float that the decimal would parse to.
-        return positions * self.divisor / self.multiplier
+        # Dividing by a power of ten gives the float that the decimal would parse to. XLA would
+        # multiply by a reciprocal instead, and miss by a bit, if the divisor were a mere broadcast.
+        return positions * self.divisor / (self.multiplier * (positions > -(2**62)))
 
     @property
     def points_per_unit(self) -> Array:
@@ -51,7 +53,7 @@ class Lattice:
 class ColumnShape:
     """The facts about a column that fix the shape of a compiled program.
 
-    `size` counts its possible values, missing aside, and is None for a number with more than
+    `size` bounds its possible values, missing aside, and is None for a number with more than
     FEW_VALUES. `ordered` is true of all but categories without a declared order.
     """
 
@@ -75,6 +77,17 @@ class Domain:
     @property
     def names(self) -> list[str]:
         return [shape.name for shape in self.shapes]
+
+    def loosened(self) -> "Domain":
+        """With sizes rounded far up, so that schemas learned from one table share a program."""
+
+        def loosen(shape: ColumnShape) -> ColumnShape:
+            size = shape.size if shape.labelled else None
+            if size and size > 2:
+                size = max(2 ** (size - 1).bit_length(), 64)
+            return dataclasses.replace(shape, size=size)
+
+        return dataclasses.replace(self, shapes=tuple(map(loosen, self.shapes)))
 
     def flags(self, field: str) -> np.ndarray:
         """One field of every column's shape."""
@@ -113,7 +126,7 @@ def lattice_rows(name: str, column: Column) -> list[tuple[float, float, int, int
 def build_domain(
     columns: dict[str, Column], declared: Sequence[bool], float_error: Sequence[float]
 ) -> Domain:
-    """The domain of complete columns. One whose nullability is still open may have missing cells."""
+    """The domain of complete columns. An open nullability allows missing cells."""
     candidates = [lattice_rows(name, column) for name, column in columns.items()]
     shapes = []
     for (name, column), rows in zip(columns.items(), candidates, strict=True):

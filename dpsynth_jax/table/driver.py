@@ -82,6 +82,18 @@ def repeat_passes(
     return jax.lax.while_loop(lambda c: (c[0] < len(keys)) & unfinished(c[1]), step, start)[1]
 
 
+def apart(values: Array) -> Array:
+    """Keep XLA from fusing across this point.
+
+    On a CPU, one look-up or reshape in a fused loop stops the rest of it from being vectorised.
+    """
+    if jax.default_backend() != "cpu":
+        return values
+    # JAX 0.10 drops a plain barrier before it fuses. A loop that never runs holds in all versions.
+    never = jax.lax.optimization_barrier(False)
+    return jax.lax.while_loop(lambda _: never, lambda array: array + 1, values)
+
+
 def _flat(index: Int[Array, "columns rows"], width: int) -> Int32[Array, "columns rows"]:
     return index.astype(jnp.int32) + np.arange(len(index), dtype=np.int32)[:, None] * width
 
@@ -96,7 +108,8 @@ def histogram(
     cells: Int[Array, "columns rows"], counted: Bool[Array, "*#columns rows"], size: int
 ) -> Int32[Array, "columns size"]:
     """Count each column's cells, which must lie in [0, size)."""
-    index = _flat(jnp.where(counted, cells, size), size + 1).ravel()
+    index = _flat(jnp.where(counted, cells, size), size + 1)
+    index = apart(index).ravel()
     counts = jnp.zeros(len(cells) * (size + 1), jnp.int32)
     counts = counts.at[index].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
     return counts.reshape(-1, size + 1)[:, :size]

@@ -41,26 +41,25 @@ class Cells:
     @functools.cached_property
     def distinct(self) -> tuple[np.ndarray, pa.Array]:
         """Each row's index into the spellings, of which the last is the missing cell."""
-        series, cells = self.series, None
-        if self.storage.categorical:
-            codes, values = series.cat.codes.to_numpy(), series.cat.categories
-        elif self.storage.is_text:
+        series, storage = self.series, self.storage
+        if storage.is_text and not storage.categorical:
             # Hashing the objects themselves would merge 1 with True, and fail on a list.
-            if self.storage.is_object:
-                cells = pa.array([text.spell(cell) for cell in series.array], pa.large_string())
-            codes, values = pd.factorize(
-                series if cells is None else pd.arrays.ArrowStringArray(cells)
+            cells = list(map(text.spell, series.to_numpy())) if storage.is_object else series
+            encoded = pa.chunked_array(pa.array(cells, pa.large_string())).combine_chunks()
+            encoded = encoded.dictionary_encode()
+            codes, spellings = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
+        else:
+            codes, values = (
+                (series.cat.codes.to_numpy(), series.cat.categories)
+                if storage.categorical
+                else pd.factorize(series)
             )
-        else:
-            codes, values = pd.factorize(series)
-        if self.storage.is_text and not self.storage.categorical:
-            spellings = pa.chunked_array(pa.array(values)).combine_chunks().cast(pa.large_string())
-        else:
-            narrow = self.storage.numpy_dtype.kind == "f"
-            natives = values.to_numpy(self.storage.numpy_dtype) if narrow else values
-            spellings = pa.array([text.spell(value) for value in natives], pa.large_string())
+            # A float32 is spelled by its own shortest digits, not by those of a float64.
+            is_float = storage.numpy_dtype.kind == "f"
+            natives = values.to_numpy(storage.numpy_dtype) if is_float else values
+            spellings = pa.array(map(text.spell, natives), pa.large_string())
         spellings = pa.concat_arrays([spellings, pa.nulls(1, pa.large_string())])
-        return np.where(codes < 0, len(spellings) - 1, codes), spellings
+        return np.where(codes < 0, np.int32(len(spellings) - 1), codes), spellings
 
     @functools.cached_property
     def counts(self) -> np.ndarray:

@@ -105,8 +105,9 @@ class Storage:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Storage":
-        saved = fields["dtype"]
+        flags = dict(fields)
+        saved = flags.pop("dtype")
         if "arrow" in saved:
             schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["arrow"])))
-            return cls(**fields | {"dtype": pd.ArrowDtype(schema.types[0])})
-        return cls(**fields | {"dtype": pd.api.types.pandas_dtype(saved["name"])})
+            return cls(pd.ArrowDtype(schema.types[0]), **flags)
+        return cls(pd.api.types.pandas_dtype(saved["name"]), **flags)

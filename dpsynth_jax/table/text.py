@@ -9,14 +9,14 @@ import decimal
 import enum
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Texts = pa.Array | Sequence[str | None]
+Texts: TypeAlias = pa.Array | Sequence[str | None]
 
 NUMBER_FORMATS = ("decimal_point", "decimal_comma")
 DATE_FORMATS = ("year_first", "day_first", "month_first")

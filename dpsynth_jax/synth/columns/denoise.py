@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float64, Int32
+from jaxtyping import Array, ArrayLike, Float64, Int32
 
 from dpsynth_jax.synth.columns.leaves import MISSING, widths_of
 from dpsynth_jax.synth.columns.partition import Leaves
@@ -10,6 +10,7 @@ from dpsynth_jax.synth.columns.partition import Leaves
 WINDOW = 3
 CLEAR_SDS, FAINT_SDS = 3.5, 2.0
 PROJECTION_STEPS = 12
+MIN_VARIANCE = 1e-6
 
 
 def absorb(
@@ -52,25 +53,26 @@ def absorb(
         jnp.where(nothing_left, 0, left) * portion + trust * deviation,
     )
 
-    is_whole = (siblings == 1) | (width == 0)
-    plain = is_flat & ~is_spike & ~is_whole
+    # Children that share out their parent's count share out its error too.
+    left_variance = total_variance + jnp.where(nothing_left, 0, spikes * variance)
+    error = jnp.where(is_spike, variance, trust * variance + portion * left_variance)
+    error = jnp.where(is_spike & nothing_left & (spikes == 1), total_variance, error)
+
+    is_whole = siblings == 1
+    plain = is_flat & ~is_spike & ~is_whole & (width > 0)
     joins = plain & jnp.roll(plain, 1) & (parent == jnp.roll(parent, 1))
     leaf = jnp.cumsum(~joins) - 1
-    head = jnp.where(joins, capacity, leaf)
-
-    def of_head(values: Array) -> Array:
-        return jnp.full(capacity, values[-1]).at[head].set(values, mode="drop")
-
-    estimate = jnp.where(siblings == 1, total, jnp.where(width > 0, estimate, 0))
-    return Leaves(
-        of_head(starts),
-        jax.ops.segment_sum(estimate, leaf, capacity),
-        of_head(jnp.where(siblings == 1, total_variance, variance)),
-        of_head(plain | parents.settled[parent]),
-    )
+    terms = [
+        jnp.where(is_whole, total, estimate * (width > 0)),
+        jnp.where(is_whole, total_variance, error),
+        plain | parents.settled[parent],
+    ]
+    estimate, error, settled = jax.ops.segment_sum(jnp.stack(terms, axis=1), leaf, capacity).T
+    starts = jnp.full(capacity, starts[-1]).at[leaf].min(starts)
+    return Leaves(starts, estimate, error.clip(min=MIN_VARIANCE), settled > 0)
 
 
-def _smooth_faint(leaves: Leaves) -> Array:
+def _smooth_faint(leaves: Leaves, n_present: Array) -> Array:
     """Pull counts that noise could explain toward their neighbours', and to 0 in empty regions.
 
     Clipping each at zero would fill the empty tails of a column with 0.4 sd of rows for each leaf.
@@ -83,21 +85,29 @@ def _smooth_faint(leaves: Leaves) -> Array:
     for shift in range(2 * WINDOW + 1):
         near += padded[:, shift : shift + len(count)]
     near_count, near_width, near_variance = near
-    occupied = near_count > FAINT_SDS * jnp.sqrt(near_variance)
-    expected = jnp.where(occupied, near_count * width / near_width.clip(min=1), 0)
+    expected = near_count.clip(min=0) * width / near_width.clip(min=1)
     trust = expected**2 / (expected**2 + 4 * leaves.variance)
-    return jnp.where(is_faint, expected + trust * (count - expected), count)
+    smooth = jnp.where(is_faint, expected + trust * (count - expected), count * (width > 0))
+
+    # Regions that look empty get only what the others clearly leave unaccounted for.
+    looks_empty = is_faint & (near_count < FAINT_SDS * jnp.sqrt(near_variance))
+    is_kept = (width > 0) & ~looks_empty
+    terms = jnp.stack([smooth * is_kept, leaves.variance * is_kept, smooth * looks_empty])
+    kept, kept_variance, dropped = terms.sum(axis=1)
+    unaccounted = n_present - kept - jnp.sqrt(kept_variance)
+    return jnp.where(looks_empty, smooth * (unaccounted / dropped.clip(min=1)).clip(0, 1), smooth)
 
 
 def clean(
-    leaves: Leaves, n_rows: Array, labelled: Array, missing: Array, filled: Array
+    leaves: Leaves, n_rows: Array, labelled: ArrayLike, missing: Array, filled: Array
 ) -> Float64[Array, " leaves"]:
     """Counts that are not negative and add up to `n_rows`.
 
     `missing` rows stay missing and `filled` ones join the first leaf.
     """
     width = widths_of(leaves.starts)
-    counts = jnp.where(labelled, leaves.estimate, _smooth_faint(leaves)) * (width > 0)
+    smooth = _smooth_faint(leaves, n_rows - leaves.estimate[MISSING].clip(min=0))
+    counts = jnp.where(labelled, leaves.estimate * (width > 0), smooth)
     counts = counts.at[MISSING].set(missing).at[1].add(filled).clip(min=0)
     sd = jnp.sqrt(leaves.variance)
 

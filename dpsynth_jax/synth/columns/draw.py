@@ -12,7 +12,7 @@ from dpsynth_jax.precision import require_x64
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns.leaves import Columns
 from dpsynth_jax.table.domain import Domain, Lattice
-from dpsynth_jax.table.driver import chunk_rows, take
+from dpsynth_jax.table.driver import apart, chunk_rows, take
 from dpsynth_jax.table.lookup import Lookup
 from dpsynth_jax.table.rows import Table
 
@@ -40,7 +40,7 @@ def stratified_uniforms(
     block = 2**block_bits
     stream_seed = _mix(seed + GOLDEN * np.arange(streams, dtype=np.uint64))[:, None, None]
     first_row = start.astype(jnp.uint64) + np.arange(0, size, block, dtype=np.uint64)[:, None]
-    block_seed = _mix(stream_seed + GOLDEN * first_row)
+    block_seed = apart(_mix(stream_seed + GOLDEN * first_row))
     stratum = jnp.arange(block, dtype=jnp.uint32)
     jitter = _mix(block_seed + GOLDEN * stratum.astype(jnp.uint64))
     for shift in range(0, 64, 16):
@@ -51,7 +51,7 @@ def stratified_uniforms(
     uniform = (stratum.astype(jnp.uint64) << (UNIT_BITS - block_bits)) | (
         jitter >> (64 - UNIT_BITS + block_bits)
     )
-    return uniform.astype(jnp.int64).reshape(streams, size)
+    return apart(uniform.astype(jnp.int64)).reshape(streams, size)
 
 
 @pytree
@@ -71,7 +71,7 @@ class Quantiles:
         counts: Float64[Array, "columns leaves"] | None = None,
         order: Int[Array, "columns leaves"] | None = None,
     ) -> "Quantiles":
-        """`counts` replaces the columns' own. `order` lists the leaves, and ends on an empty one."""
+        """`counts` replaces the columns' own. `order` lists the leaves, an empty one last."""
         leaves = (columns.counts if counts is None else counts, columns.starts, columns.widths)
         counts, starts, widths = leaves if order is None else (take(a, order) for a in leaves)
         # Summed as integers, so that an empty leaf gets exactly no share.

@@ -99,7 +99,7 @@ def _next_share(leaves: Leaves, branches: Array, level: Array, sd: Array, pure: 
 
 def _variance(neighbours: Neighbours, amount: Array, pure: bool) -> Array:
     variance = calibrate(neighbours.histogram, Cost(amount, pure)).variance
-    return jnp.where(amount > 0, variance, UNMEASURED).clip(1e-6, UNMEASURED)
+    return jnp.where(amount > 0, variance, UNMEASURED).clip(denoise.MIN_VARIANCE, UNMEASURED)
 
 
 def _update(
@@ -134,7 +134,7 @@ def _count(plan: LeafFinder, chunk: Table) -> Array:
 def _row_count(surveyed: Survey, starts: Array, first: Measurement) -> Array:
     """Each column's first counts add up to the number of rows too, which sharpens the survey's."""
     used = (widths_of(starts) > 0).at[:, MISSING].set(True)
-    variance = (used.sum(axis=1) * first.noise.variance[:, 0]).clip(min=1e-6)
+    variance = (used.sum(axis=1) * first.noise.variance[:, 0]).clip(min=denoise.MIN_VARIANCE)
     weight = surveyed.n_rows_variance / variance
     return (surveyed.n_rows + weight @ (first.value * used).sum(axis=1)) / (1 + weight.sum())
 

@@ -1,6 +1,7 @@
 """Where to cut one column. Every input is public or noised, so all of this is post-processing."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float64, Int32, Int64
 
 from dpsynth_jax.pytree import pytree
@@ -11,6 +12,7 @@ MIN_CELLS, MAX_CELLS = 8, 256
 LINEAR_ZONE = 1 / 32
 # A leaf is split if it holds this share of the rows, or stands this far above a neighbour.
 HEAVY_SHARE, EXCESS_SHARE = 0.025, 0.001
+NARROW = 64
 BRANCHES, FIRST_SPIKE_BRANCHES, SPIKE_BRANCHES = 16, 32, 128
 
 
@@ -56,14 +58,23 @@ def graded_cells(first: Array, last: Array, n_cells: Array, capacity: int) -> Ar
 def choose_branches(leaves: Leaves, n_rows: Array, is_first: Array) -> Int64[Array, " leaves"]:
     """The number of children for each leaf: 0 if unused, 1 to leave it whole."""
     width, count, sd = widths_of(leaves.starts), leaves.estimate, jnp.sqrt(leaves.variance)
-    density = jnp.where(width > 0, count.clip(min=0) / width.clip(min=1), 0)
-    beside = jnp.stack([jnp.roll(density, 1), jnp.roll(density, -1)]) * width
-    uneven = count - beside.min(axis=0) > jnp.maximum(3 * sd, EXCESS_SHARE * n_rows)
+    # What each leaf would hold at the density of the one before it and the one after it. A much
+    # narrower neighbour says little: noise swamps its density, or it is a spike itself.
+    sides = np.clip(np.arange(len(width)) + np.array([[-1], [1]]), 0, len(width) - 1)
+    beside = count[sides].clip(min=0) * width / width[sides].clip(min=1)
+    informs = width[sides] > width // NARROW
+    lower, higher = (
+        jnp.minimum(*jnp.where(informs, beside, jnp.inf)),
+        jnp.maximum(*(informs * beside)),
+    )
+    uneven = count - jnp.where(lower < jnp.inf, lower, 0) > jnp.maximum(
+        3 * sd, EXCESS_SHARE * n_rows
+    )
     wanted = (count > 4 * sd) & (uneven | (count > HEAVY_SHARE * n_rows))
     wanted &= (width > 1) & ~leaves.settled
 
     # A lone spike is probably one shared value, which many children pin down in few passes.
-    is_spike = count > 2 * beside.max(axis=0)
+    is_spike = count > 2 * higher
     wide = jnp.where(is_first, FIRST_SPIKE_BRANCHES, SPIKE_BRANCHES)
     branches = jnp.where(is_spike, wide, BRANCHES)
     branches = jnp.where(width <= 2 * branches, width, branches)

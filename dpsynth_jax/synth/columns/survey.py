@@ -8,7 +8,7 @@ from jaxtyping import Array, Float64, Key
 from dpsynth_jax.privacy import Cost, Neighbours, Sensitivity, Spending, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain, Lattice
-from dpsynth_jax.table.driver import histogram, sum_rows
+from dpsynth_jax.table.driver import apart, histogram, sum_rows
 from dpsynth_jax.table.rows import Table
 
 ROW_COUNT_SHARE = 0.02
@@ -26,10 +26,10 @@ class Survey:
     spending: dict[str, Spending]
 
 
-def _votes(chunk: Table, voters: np.ndarray) -> Array:
+def _votes(chunk: Table, voters: np.ndarray, per_unit: Array) -> Array:
     """Each row votes once in each column, for the coarsest lattice on which its value lies."""
-    lattices, values = chunk.domain.lattices, chunk.values[voters]
-    per_unit, error = lattices.points_per_unit[voters], chunk.domain.float_error[voters, None]
+    values = chunk.values if len(voters) == len(chunk.values) else apart(chunk.values[voters])
+    error = apart(chunk.domain.float_error[voters, None])
     size = per_unit.shape[1]
     vote = jnp.full(values.shape, size - 1, jnp.int32)
     for index in reversed(range(size - 1)):
@@ -54,7 +54,8 @@ def survey(key: Key[Array, ""], table: Table, cost: Cost, neighbours: Neighbours
 
     # One call of the sampler serves both: a row for each voter, and a last one for the count.
     parts = [(VOTE_SHARE / n_columns, *neighbours.histogram)] * len(voters)
-    sums = [sum_rows(lambda chunk: _votes(chunk, voters), table)] if len(voters) else []
+    per_unit = domain.lattices.points_per_unit[voters]
+    sums = [sum_rows(lambda chunk: _votes(chunk, voters, per_unit), table)] if len(voters) else []
     if neighbours.hides_row_count:
         parts.append((ROW_COUNT_SHARE, *neighbours.single_count))
         sums.append(jnp.zeros((1, n_lattices), jnp.int64).at[0, 0].set(n_rows))

@@ -1,5 +1,7 @@
 """The latent correlation: its statistic, and the correction for coarse levels and noise."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +26,8 @@ MIN_EIGENVALUE = 1e-6
 def _products(scores: Array) -> Array:
     """The exact integer sums of all products of two rows of `scores`."""
     blocks = [scores[:, row : row + EXACT_ROWS] for row in range(0, scores.shape[1], EXACT_ROWS)]
-    return sum(jnp.matmul(b, b.T, precision="highest").astype(jnp.int64) for b in blocks)
+    products = [jnp.matmul(b, b.T, precision="highest").astype(jnp.int64) for b in blocks]
+    return functools.reduce(jnp.add, products)
 
 
 def _hermite_coefficients(shares: Array, scores: Array) -> Float64[Array, "terms latents"]:
@@ -41,7 +44,7 @@ def _hermite_coefficients(shares: Array, scores: Array) -> Float64[Array, "terms
         following = (cuts * current - jnp.sqrt(k - 1) * earlier) / jnp.sqrt(k)
         return (current, following), current.sum(axis=1) / jnp.sqrt(k)
 
-    _, terms = jax.lax.scan(term, (jnp.zeros_like(cuts), weights), np.arange(1.0, HERMITE_TERMS))
+    _, terms = jax.lax.scan(term, (jnp.zeros_like(cuts), weights), jnp.arange(1.0, HERMITE_TERMS))
     return jnp.concatenate([(shares * scores).sum(axis=1)[None], terms])
 
 
@@ -61,7 +64,7 @@ def _posterior_mean(observed: Array, variance: Array, coefficients: Array) -> Ar
     """The correlation, given a noisy moment whose expectation is a series in it (Mehler)."""
     expected = coefficients @ GRID ** np.arange(HERMITE_TERMS)[:, None]
     # However small the noise, a value between two grid points is shared between them.
-    spread = variance + abs(jnp.gradient(expected)).max() ** 2 / 4 + 1e-12
+    spread = variance + abs(jnp.diff(expected)).max() ** 2 / 4 + 1e-12
     prior = np.log(np.gradient(GRID)) - abs(GRID) / PRIOR_SCALE
     return jax.nn.softmax(prior - (observed - expected) ** 2 / (2 * spread)) @ GRID
 

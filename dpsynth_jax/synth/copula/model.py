@@ -19,8 +19,9 @@ from dpsynth_jax.synth.copula import latents
 from dpsynth_jax.synth.copula.correlation import measure_correlation, nearest_factor
 from dpsynth_jax.synth.copula.ordering import order_leaves
 from dpsynth_jax.table import Table
+from dpsynth_jax.table.driver import apart
 
-ORDER_SHARE, CORRELATION_SHARE = 0.25, 0.25
+ORDER_SHARE, CORRELATION_SHARE = 0.2, 0.2
 # float32 fixes a uniform's leading bits; the rest come from the row's own stream.
 TAIL_BITS = 30
 
@@ -106,7 +107,7 @@ def sample(key: Key[Array, ""], model: Copula, n: int) -> Table:
     present_below = (1 - latents.missing_shares(columns))[:, None] * UNIT
 
     def transform(uniforms: Array) -> Array:
-        uniforms = _correlate(uniforms, factor)
+        uniforms = apart(_correlate(uniforms, factor))
         values = quantiles(uniforms[:n_columns])
         if not len(gapped):
             return values

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int32, Key
 
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, measure

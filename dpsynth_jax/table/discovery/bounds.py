@@ -128,7 +128,7 @@ def first_extent(noisy: NoisyCounts, n_rows: float, whole: bool) -> Extent | Non
     near = 0 if has_zero else max(near, whole)
     rows = float(sides[int(sign < 0), inner : outer + 1].sum())
     lower, upper = sorted([sign * near, *ends])
-    return Extent(lower, upper, rows, outer - inner < 3 and noisy.surprise(zeros) < CLEAR)
+    return Extent(lower, upper, rows, bool(outer - inner < 3 and noisy.surprise(zeros) < CLEAR))
 
 
 def zoomed(noisy: NoisyCounts, extent: Extent) -> Extent:

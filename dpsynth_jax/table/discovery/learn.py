@@ -9,10 +9,12 @@ from typing import Any, cast
 import numpy as np
 import pyarrow.compute as pc
 
+from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import ReleaseWarning
 from dpsynth_jax.privacy.curator import Curator, NoisyCounts
 from dpsynth_jax.table import text
-from dpsynth_jax.table.column import BOUNDED, MAX_CATEGORIES, Column
+from dpsynth_jax.table.column import BOUNDED, MAX_CATEGORIES, Column, Label
+from dpsynth_jax.table.decoding import stored_label
 from dpsynth_jax.table.discovery import bounds
 from dpsynth_jax.table.discovery.kinds import CHOICES, Tally, count_votes
 from dpsynth_jax.table.discovery.purse import Need, Purse
@@ -46,17 +48,22 @@ def votes_on_kind(column: Column, storage: Storage) -> bool:
     return storage.is_text and column.type != "categorical" and column.format is None
 
 
-def sort_labels(spellings: list[str], cells: Cells) -> tuple[str, ...]:
-    """A public order: an ordered dtype's own, otherwise numbers by value and then the alphabet."""
-    if cells.storage.ordered:
-        place = {spelling: i for i, spelling in enumerate(cells.distinct[1].to_pylist())}
-        return tuple(sorted(spellings, key=place.__getitem__))
+def as_categories(spellings: list[str], cells: Cells) -> tuple[Label, ...]:
+    """Labels in a public order: an ordered dtype's own, or numbers by value and then words."""
 
     def rank(spelling: str) -> tuple:
         meaning = text.meaning(spelling)
         return not isinstance(meaning, decimal.Decimal), meaning, spelling
 
-    return tuple(sorted(spellings, key=rank))
+    storage = cells.storage
+    if storage.ordered:
+        chosen = set(spellings)
+        spellings = [s for s in cells.distinct[1].to_pylist() if s in chosen]
+    else:
+        spellings = sorted(spellings, key=rank)
+    is_plain = storage.kind in ("integer", "real", "boolean") and not storage.decimal_type
+    stored = (stored_label(s, storage) if is_plain else None for s in spellings)
+    return tuple(s if label is None else label for s, label in zip(spellings, stored, strict=True))
 
 
 def _warn(message: str) -> None:
@@ -92,7 +99,9 @@ def _word_for_missing(tally: Tally, labels: list[str], noisy: NoisyCounts) -> st
     """
     is_word = text.looks(labels) == text.Look.WORD
     uncovered = tally.typed - noisy.values[~is_word].sum()
-    is_typed = uncovered > max(0.1 * tally.typed, tally.others - noisy.values[is_word].sum())
+    is_typed = uncovered > max(
+        0.1 * (tally.typed + tally.others), tally.others - noisy.values[is_word].sum()
+    )
     if not is_typed:
         return None
     return labels[is_word.argmax()] if is_word.any() else ""
@@ -114,17 +123,17 @@ def _learn_kind_and_labels(
                 _warn(f"Most cells of column {name!r} cannot be read as its type, {kind}.")
             column = column.replace(type=kind, missing=missing)
             # Whole numbers that are written 1,234 can only be grouped.
-            is_settled = cast(Any, column.type) == "integer" and column.lacks is None
+            is_settled = column.type == "integer" and column.lacks is None
             if not (is_settled and tally.of(text.Look.EITHER_COMMA)):
                 column = column.replace(format=tally.format(name, column))
             return column, dataclasses.replace(storage, as_text=tally.as_text)
     if not may_need_labels(column):
         return column, storage
 
-    labels, noisy = released or _release_labels(cells, purse, delta)
+    labels, _ = released or _release_labels(cells, purse, delta)
     if not labels:
         return UNLEARNABLE, storage
-    return column.replace(type="categorical", categories=sort_labels(labels, cells)), storage
+    return column.replace(type="categorical", categories=as_categories(labels, cells)), storage
 
 
 def _learn_bounds(
@@ -132,8 +141,9 @@ def _learn_bounds(
 ) -> dict[str, Column]:
     """The columns that lacked bounds, completed. All are counted together, in each pass."""
     rows = {name: row for row, (name, column) in enumerate(columns.items()) if column.lacks}
+    count_cells = for_size(bounds.count_cells, table.values.size)
     windows = np.full((len(columns), 2), np.nan)
-    counts = np.asarray(bounds.count_cells(table, windows))
+    counts = np.asarray(count_cells(table, windows))
     extents, learned = {}, {}
     for name, row in rows.items():
         column, purse = columns[name], purses[name]
@@ -153,7 +163,7 @@ def _learn_bounds(
             break
         for name, extent in narrow.items():
             windows[rows[name]] = extent.lower, extent.upper
-        counts = np.asarray(bounds.count_cells(table, windows))[:, : bounds.ZOOM_CELLS]
+        counts = np.asarray(count_cells(table, windows))[:, : bounds.ZOOM_CELLS]
         for name, extent in narrow.items():
             purse = purses[name]
             noisy = purse.curator.histogram("bounds", counts[rows[name]], purse.take(*ZOOM_NEEDS))
@@ -163,7 +173,7 @@ def _learn_bounds(
 
 def _bounded(column: Column, storage: Storage, extent: bounds.Extent | None) -> Column:
     if extent is None:
-        return UNLEARNABLE
+        return UNLEARNABLE.replace(missing=column.missing)
     step = (
         1 if column.type != "real" else None if column.decimals is None else 10.0**-column.decimals
     )
@@ -201,7 +211,7 @@ def learn(
         # No domain exists yet, and counting by magnitude needs none.
         columns |= _learn_bounds(Table(values, valid, cast(Any, None)), columns, storage, purses)
     for name, column in columns.items():
-        if column is UNLEARNABLE:
+        if column.categories == () and declared[name].categories is None:
             _warn(
                 f"Nothing about column {name!r} stands out from the noise, so it comes back "
                 "missing. Declare it in the schema, or use more rows or a larger epsilon."

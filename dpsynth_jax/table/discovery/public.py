@@ -4,9 +4,8 @@ import numpy as np
 
 from dpsynth_jax.table.column import BOUNDED, Column
 from dpsynth_jax.table.conform import conform
-from dpsynth_jax.table.decoding import stored_label
 from dpsynth_jax.table.discovery.kinds import Tally, count_votes
-from dpsynth_jax.table.discovery.learn import UNLEARNABLE, sort_labels, votes_on_kind
+from dpsynth_jax.table.discovery.learn import UNLEARNABLE, as_categories, votes_on_kind
 from dpsynth_jax.table.encoding import Cells
 
 
@@ -18,10 +17,8 @@ def describe_public(name: str, cells: Cells) -> Column:
         if column.type != "categorical":
             column = column.replace(format=tally.format(name, column), missing=tally.missing_word)
     if column.type == "categorical":
-        spellings = sort_labels(cells.distinct[1][:-1].to_pylist(), cells)
-        is_plain = cells.storage.kind in ("integer", "real", "boolean")
-        labels = [stored_label(s, cells.storage) if is_plain else s for s in spellings]
-        column = column.replace(categories=tuple(labels))
+        categories = as_categories(cells.distinct[1][:-1].to_pylist(), cells)
+        column = column.replace(categories=categories)
 
     values = cells.encode(column).astype(float)
     finite = values[np.isfinite(values)]

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from dpsynth_jax.table import text
+from dpsynth_jax.table.text import Look
+
+
+@pytest.mark.parametrize(
+    ("cell", "format", "value"),
+    [
+        (" 12 ", None, 12),
+        ("+1.5e3", None, 1500),
+        ("1e999", None, np.inf),
+        ("1,234.5", None, 1234.5),
+        ("$1,234", None, 1234),
+        ("(3.50)", None, -3.5),
+        ("\N{MINUS SIGN}2", None, -2),
+        ("12%", None, 12),
+        ("1 234 567", None, 1234567),
+        ("1.234,5 €", "decimal_comma", 1234.5),
+        ("1,234", "decimal_comma", 1.234),
+        ("1.234", "decimal_comma", 1234),
+        ("1,5", None, np.nan),
+        ("0x10", None, np.nan),
+        ("", None, np.nan),
+    ],
+)
+def test_numbers_as_people_write_them(cell, format, value):
+    np.testing.assert_array_equal(text.parse([cell], "real", format), [value])
+
+
+@pytest.mark.parametrize(
+    ("cell", "format", "expected"),
+    [
+        ("2024-02-29", None, "2024-02-29"),
+        ("2024/2/9 7:05", None, "2024-02-09 07:05"),
+        ("2024-02-09T10:00:00+02:00", None, "2024-02-09 08:00"),
+        ("2024-02-09 10:00:00.123456789Z", None, "2024-02-09 10:00:00.123456"),
+        ("01.02.2024", "day_first", "2024-02-01"),
+        ("1/2/2024 12:30 AM", "month_first", "2024-01-02 00:30"),
+        ("1/2/2024 12:30 PM", "month_first", "2024-01-02 12:30"),
+        ("1/2/2024 1:30:00 pm", "month_first", "2024-01-02 13:30"),
+        ("01/02/2024", None, None),
+        ("2023-02-29", None, None),
+        ("now", None, None),
+    ],
+)
+def test_dates_as_people_write_them(cell, format, expected):
+    micros = np.nan if expected is None else pd.Timestamp(expected).value // 1000
+    np.testing.assert_array_equal(text.parse([cell], "datetime", format), [micros])
+
+
+def test_no_cell_changes_how_another_is_read():
+    cells = [
+        "1800-01-01",
+        "2024-01-01 00:00:00.123456789",
+        "2024-01-01T05:00+05:00",
+        "x",
+        "9999-12-31",
+    ]
+    alone = [text.parse([cell], "datetime", None)[0] for cell in cells]
+    np.testing.assert_array_equal(text.parse(cells, "datetime", None), alone)
+
+
+def test_looks():
+    looks = {
+        "": Look.BLANK, "n.a": Look.WORD, "007": Look.PADDED, "-7": Look.INTEGER,
+        "0.5": Look.DECIMAL_POINT, "0,123": Look.DECIMAL_COMMA, "1,234": Look.EITHER_COMMA,
+        "1,234,567": Look.COMMA_GROUPS, "$5": Look.INTEGER, "2024-01-02": Look.YEAR_FIRST,
+        "13/01/2024": Look.DAY_FIRST, "01/13/2024": Look.MONTH_FIRST, "1/2/2024": Look.EITHER_FIRST,
+        "25-00503": Look.WORD,
+    }  # fmt: skip
+    assert dict(zip(looks, text.looks(list(looks)), strict=True)) == looks
+
+
+@pytest.mark.parametrize("kind", ["real", "date", "datetime", "boolean"])
+def test_written_cells_parse_back(kind):
+    others = {"real": [0.1 + 0.2, 5e-9, -1e22], "boolean": []}.get(kind, [-9999])
+    values = np.array([0, 1, np.nan, *others])
+    np.testing.assert_array_equal(text.parse(text.write(values, kind, None), kind, None), values)
