@@ -26,9 +26,11 @@ def read_header(lines: Iterable[str]) -> Header:
     """The first line with any content, split at the delimiter that gives the most columns."""
     delimiters, lines = DELIMITERS, iter(lines)
     for number, line in enumerate(lines, 1):
-        if hint := re.fullmatch(r'"?sep=(.)"?\s*', line):  # Excel's way to name a delimiter.
+        if hint := re.fullmatch(
+            r'"?sep=([,;\t|:^~])"?\s*', line
+        ):  # Excel's way to name a delimiter.
             delimiters = hint[1]
-        elif line.strip(DELIMITERS + '" \r\n'):
+        elif set("".join(line.split())) - set(f'{DELIMITERS}{delimiters}"'):
             return _split(itertools.chain([line], lines), delimiters, number)
     raise InputError("it is empty")
 

@@ -15,7 +15,7 @@ import pyarrow.csv
 from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.frames.csv_header import DELIMITERS, Header, read_header, require_names
 
-LONGEST_ROW_BYTES = 2**24
+BLOCK_BYTES = 2**24  # No row may be longer.
 # With fewer columns, a person whose cells are all missing is nothing unusual.
 WIDE_TABLE = 4
 TITLE_HINT = "nothing may stand above the column names or below the last record"
@@ -34,6 +34,8 @@ def read_csv(path: Path, options: CsvOptions) -> pa.Table:
     """The named columns as stripped text, with null for an empty cell."""
     with _open(path, options) as file:
         header = read_header(line.removeprefix("\ufeff") for line in file)
+        while file.read(BLOCK_BYTES):  # Decoding all of it reports a wrong encoding as that.
+            pass
     require_names(header, options.declared)
     cells = _parse(path, header, options)
     if any(_may_hold(column, b"\n") or _may_hold(column, b"\r") for column in cells):
@@ -62,7 +64,7 @@ def _parse(
     places = [str(place) for place in range(len(header.names))]
     reading = pyarrow.csv.ReadOptions(
         use_threads=threads,
-        block_size=LONGEST_ROW_BYTES,
+        block_size=BLOCK_BYTES,
         skip_rows=header.line - 1,
         column_names=places,
         encoding=options.encoding,
@@ -74,9 +76,9 @@ def _parse(
         ignore_empty_lines=len(places) > 1,
         invalid_row_handler=on_ragged,
     )
-    as_bytes = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_binary()))
+    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string()))
     try:
-        table = pyarrow.csv.read_csv(path, reading, parsing, as_bytes)
+        table = pyarrow.csv.read_csv(path, reading, parsing, as_text)
     except pa.ArrowInvalid:
         if not ragged:
             raise
@@ -87,10 +89,7 @@ def _parse(
             f"row {row.number} has {row.actual_columns} cells, not {row.expected_columns}; "
             f"{TITLE_HINT}, and a {header.delimiter!r} in a cell needs quotes"
         ) from None
-    try:
-        return [column[1:].cast(pa.large_string()) for column in table.columns]
-    except pa.ArrowInvalid:
-        raise UnicodeError from None
+    return table[1:].columns
 
 
 def _may_hold(column: pa.ChunkedArray, character: bytes) -> bool:

@@ -93,6 +93,8 @@ def test_numeric_names_pass_where_they_cannot_be_a_record(read):
     ("content", "cause"),
     [
         ("", "empty"),
+        ("\xa0\n,\n", "empty"),
+        (b"a,b\n" + b"1,2\n" * 5000 + b"secret \xf6\n", "--encoding"),
         ("a,a\n1,2\n", "'a' is repeated"),
         ("a,b\n1,2\nsecret\n", "row 3 has 1 cells"),
         ("a,b\n1,2,secret\n", "row 2 has 3 cells"),
@@ -104,6 +106,7 @@ def test_numeric_names_pass_where_they_cannot_be_a_record(read):
         ("Payroll\na;b\n1;2\n", "above the column names"),
         ("Payroll,\na,b\n1,2\n", "above the column names"),
     ],
+    ids=lambda value: repr(value[:24]),
 )
 def test_a_bad_csv_is_refused_without_quoting_its_rows(read, content, cause):
     with pytest.raises(InputError, match=cause) as refusal:
