@@ -1,6 +1,5 @@
 """What both samples are drawn with."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,16 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from dpsynth_jax.errors import InputError
+from dpsynth_jax.synth.arguments import check_count
 
 
 class Population:
     """Seeded draws, one for each of `n` people."""
 
     def __init__(self, n: int, seed: int) -> None:
-        for name, value in (("n", n), ("seed", seed)):
-            if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < 0:
-                raise InputError(f"{name} must be a whole number of at least 0, not {value!r}.")
+        check_count("n", n, 0, 2**31 - 1)
+        check_count("seed", seed, 0, 2**64 - 1)
         self.n, self.random = n, np.random.default_rng(seed)
 
     def uniform(self) -> NDArray[np.float32]:

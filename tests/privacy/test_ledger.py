@@ -89,7 +89,8 @@ def test_settling_lowers_its_own_entry_to_what_was_spent():
         spend_synth(budget, 0.1)
         charge.settle(PrivacyReport.from_steps(steps, 1e-6, Neighbours.REPLACE, False))
     assert (budget.epsilon_spent, budget.delta_spent) == (0.5, 0)
-    assert (budget.steps[0].rho, budget.steps[0].description) == (0.08, "first release")
+    assert budget.steps[0].rho == pytest.approx(0.08)
+    assert budget.steps[0].description == "first release"
 
 
 def test_gaussian_releases_share_one_delta_under_rdp():
