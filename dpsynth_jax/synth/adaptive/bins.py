@@ -1,0 +1,109 @@
+"""Merge each column's leaves into bins, and its bins into coarser views. It is post-processing."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Float64, Int32
+
+from dpsynth_jax.pytree import pytree
+from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, NONE, Layout
+from dpsynth_jax.synth.columns import MISSING, Columns
+from dpsynth_jax.table.driver import take
+
+# A listed value that the column stage found empty keeps a bin, in case later counts disagree.
+EMPTY_COUNT = 0.5
+MISSING_PRIORITY = 4.0
+
+
+@pytree
+class Bins:
+    """Bins are numbered through all columns, and a column may leave its last ones empty.
+
+    `order` lists each column's leaves so that every bin and every group is a run of them.
+    `groups[view, bin]` counts from 0 within the bin's column.
+    """
+
+    layout: Layout
+    order: Int32[Array, "columns leaves"]
+    of_leaf: Int32[Array, "columns leaves"]
+    groups: Int32[Array, "views bins"]
+
+    def total(self, by_leaf: Float[Array, "columns leaves"]) -> Float[Array, " bins"]:
+        return jax.ops.segment_sum(by_leaf.ravel(), self.of_leaf.ravel(), self.layout.n_bins)
+
+    def coarsen(self, by_bin: Float[Array, "bins n"]) -> Float[Array, "features n"]:
+        """Add rows up into features. The constant one gets 0."""
+        layout = self.layout
+        view, bin_ = np.nonzero(layout.distinct[layout.owners, 1:].T)
+        view += 1
+        feature = layout.starts[layout.owners[bin_], view] + self.groups[view, bin_]
+        extended = jnp.pad(by_bin, ((0, layout.n_features - layout.n_bins), (0, 0)))
+        return extended.at[feature].add(by_bin[bin_], mode="promise_in_bounds")
+
+    def features(self, probabilities: Float[Array, "bins n"]) -> Float[Array, "features n"]:
+        return self.coarsen(probabilities).at[NONE].set(1)
+
+
+def leaf_masses(columns: Columns) -> Float64[Array, "columns leaves"]:
+    """The columns' counts, with a little in every listed value that they left empty."""
+    domain = columns.domain
+    is_listed = np.array([shape.size is not None for shape in domain.shapes])
+    possible = (columns.widths == 1) & is_listed[:, None]
+    possible = possible.at[:, MISSING].set(domain.flags("nullable") & domain.declared)
+    return jnp.maximum(columns.counts, EMPTY_COUNT * possible)
+
+
+def _cut_times(masses: Array, priority: Array, n_cuts: int) -> Int32[Array, "columns leaves"]:
+    """When a cut is made before each leaf, or `n_cuts` if never.
+
+    Each cut adds the most to the sum of the parts' root masses. That halves an even run, and
+    soon sets a heavy value apart.
+    """
+    place = np.arange(masses.shape[1], dtype=np.int32)
+    # Integers, so that an empty side is exactly empty.
+    masses = jnp.ceil(masses / masses.sum(axis=1, keepdims=True) * 2**30).astype(jnp.int32)
+    through = jnp.cumsum(masses, axis=1)
+    before = through - masses
+
+    def cut(time: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        times, low, high = state
+        left, right = ((side).astype(jnp.float32) for side in (before - low, high - before))
+        gain = priority * (jnp.sqrt(left) + jnp.sqrt(right) - jnp.sqrt(left + right))
+        gain = jnp.where((left > 0) & (masses > 0), gain, -1)
+        best = jnp.where(gain.max(axis=1) < 0, 0, gain.argmax(axis=1))[:, None]
+        at = take(before, best)
+        return (
+            jnp.where((place == best) & (best > 0), time, times),
+            jnp.where(place >= best, jnp.maximum(low, at), low),
+            jnp.where(place < best, jnp.minimum(high, at), high),
+        )
+
+    zeros = jnp.zeros_like(before)
+    start = zeros + n_cuts, zeros, zeros + through[:, -1:]
+    return jax.lax.fori_loop(np.int32(0), np.int32(n_cuts), cut, start)[0]
+
+
+def make_bins(columns: Columns, layout: Layout) -> Bins:
+    """Ordered values merge with their neighbours, and categories with those about as common."""
+    masses, ordered = leaf_masses(columns), columns.domain.flags("ordered")[:, None]
+    place = np.arange(masses.shape[1], dtype=np.int32)
+    order = jnp.broadcast_to(place, masses.shape)
+    if not ordered.all():
+        order = jnp.argsort(jnp.where(ordered, place, -masses), axis=1).astype(jnp.int32)
+    masses = take(masses, order)
+    follows_missing = ordered & (place == 1 + (masses[:, 1:] > 0).argmax(axis=1)[:, None])
+    priority = jnp.where(follows_missing, np.float32(MISSING_PRIORITY), np.float32(1))
+    times = _cut_times(masses, priority, max(layout.widths))
+
+    n_cuts = layout.sizes[:NONE].T[..., None] - 1
+    groups = jnp.cumsum(times < n_cuts, axis=2, dtype=jnp.int32)
+    bins = groups[0] + layout.offsets[:, None]
+    column = np.arange(layout.n_columns)[:, None]
+    return Bins(
+        layout,
+        order,
+        of_leaf=jnp.zeros_like(order).at[column, order].set(bins),
+        groups=jnp.zeros((1 + len(COARSE_GROUPS), layout.n_bins), jnp.int32)
+        .at[:, bins]
+        .set(groups),
+    )
