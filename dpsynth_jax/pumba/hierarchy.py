@@ -43,7 +43,16 @@ def observe(rates: Rates, noisy: Array, variances: Array) -> Observed:
     missing = (denominators < floor) & (floor > 0)
     denominators = jnp.where(missing, floor, denominators)
     values = numerators / denominators
-    slopes = (rates.above.T[..., None] - rates.below.T[..., None] * values) / denominators
+
+    def derivatives(at: Array) -> Array:
+        return (rates.above.T[..., None] - rates.below.T[..., None] * at) / denominators
+
+    # Linearising at a row's noisy rates would tie its weight to its error, and bias the slopes.
+    # So a rate gives way to the average once its noise reaches a third of the rates' spread.
+    average, spread = _centre_and_spread(values, missing)
+    error_variance = (derivatives(values) ** 2 * variances[:, None]).sum(0)
+    trust = 1 / (1 + RELIABLE_SDS**2 * error_variance / spread**2)
+    slopes = derivatives(average + trust * (values - average))
 
     in_size = rates.below.any(0)[:, None]
     size_floor = RELIABLE_SDS * jnp.sqrt((in_size * variances).sum(0))
@@ -52,12 +61,16 @@ def observe(rates: Rates, noisy: Array, variances: Array) -> Observed:
     slopes = jnp.concatenate([slopes, (in_size / size)[:, None]], 1)
     missing = jnp.pad(missing, ((0, 1), (0, 0)))
 
-    centre = jnp.nan_to_num(values.mean(1, keepdims=True, where=~missing))
-    spread = values.std(1, keepdims=True, where=~missing)
-    spread = jnp.where(spread > 0, spread, 1)
+    centre, spread = _centre_and_spread(values, missing)
     standard = jnp.where(missing, 0, (values - centre) / spread)
     loadings = jnp.where(missing, 0, slopes * jnp.sqrt(variances)[:, None] / spread)
     return Observed(standard, loadings, missing.astype(float), centre, spread)
+
+
+def _centre_and_spread(values: Array, missing: Array) -> tuple[Array, Array]:
+    centre = jnp.nan_to_num(values.mean(1, keepdims=True, where=~missing))
+    spread = values.std(1, keepdims=True, where=~missing)
+    return centre, jnp.where(spread > 0, spread, 1)
 
 
 def impute_rates(
@@ -82,9 +95,9 @@ def impute_rates(
             shocks,
             list(observed.loadings),
         )
-        factor = linalg.cholesky(linalg.as_matrix(covariance[..., None] + noise_covariance))
-        surprise = linalg.forward_solve(factor, observed.values - guess - noise)
-        imputed = guess + _times(covariance, jnp.stack(linalg.back_solve(factor, surprise)))
+        surprise = observed.values - guess - noise
+        pull = linalg.solve(covariance[..., None] + noise_covariance, surprise)
+        imputed = guess + _times(covariance, pull)
         return _draw_model(model_key, imputed), imputed[:-1]
 
     start = (jnp.zeros((size, 1)), jnp.eye(size))

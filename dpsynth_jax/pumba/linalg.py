@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 Row = Any
@@ -48,7 +49,7 @@ def cholesky(matrix: Matrix) -> Matrix:
     for j, row in enumerate(matrix):
         row = add_multiples(row, [-earlier[j] for earlier in factor], factor)
         row = scaled(jnp.where(row[j] > 0, 1 / jnp.sqrt(row[j]), 0), row)
-        kept = np.arange(len(matrix))[:, None] >= j
+        kept = (np.arange(len(matrix)) >= j).reshape(-1, *[1] * jnp.ndim(row[j]))
         factor.append(jax.tree.map(lambda k, x: jnp.where(k, x, 0), as_row(kept), row))
     return factor
 
@@ -74,6 +75,18 @@ def back_solve(factor: Matrix, right: Any) -> list[Row]:
 def inverse(factor: Matrix) -> Matrix:
     """The inverse of U'U."""
     return back_solve(factor, forward_solve(factor, as_matrix(np.eye(len(factor))[..., None])))
+
+
+def solve(matrices: Float[Array, "size size batch"], right: Float[Array, "size batch"]) -> Array:
+    """Positive definite systems, by a loop of Gauss-Jordan steps, which compiles quickly."""
+
+    def eliminate(j: Array, system: Array) -> Array:
+        pivot_row = system[j] / system[j, j]
+        multiples = system[:, j] - (jnp.arange(len(system)) == j)[:, None]
+        return system - multiples[:, None] * pivot_row
+
+    system = jnp.concatenate([matrices, right[:, None]], 1)
+    return lax.fori_loop(0, len(system), eliminate, system)[:, -1]
 
 
 def floor_eigenvalues(matrix: Float[Array, "size size"], floor: Array | float) -> Array:

@@ -36,6 +36,11 @@ class Noise(abc.ABC):
     def summed(self, terms: ArrayLike) -> "Noise":
         """The noise on a sum of `terms` statistics, each with this noise."""
 
+    def log_kernel(self, error: Array) -> Array:
+        """The log density of `error`, less that of zero."""
+        law = self.truncated(0.0, -math.inf, math.inf)
+        return -law.tail.decay(jnp.zeros(()), error / law.base_dist.scale)
+
     def __getitem__(self, index: object) -> Self:
         return jax.tree.map(lambda parameter: parameter[index], self)
 

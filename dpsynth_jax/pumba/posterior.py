@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -70,6 +72,19 @@ class Posterior:
         if self.pooled_covariance is None:
             return jnp.std(self.draws, axis=-2, ddof=1)
         return jnp.sqrt(jnp.diagonal(self.pooled_covariance, axis1=-2, axis2=-1))
+
+    @with_x64
+    def select(self, parameters: int | Sequence[int]) -> "Posterior":
+        """The posterior of some parameters only."""
+        chosen = np.arange(self.mean.shape[-1])[np.ravel(parameters)]
+        covariance = self.pooled_covariance
+        if covariance is not None:
+            covariance = covariance[..., chosen[:, None], chosen]
+        draws, mean, share = (
+            jnp.stack([each[..., j] for j in chosen], -1)
+            for each in (self.draws, self.mean, self.noise_share)
+        )
+        return Posterior(draws, mean, share, self.n_gibbs, covariance)
 
     @with_x64
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:

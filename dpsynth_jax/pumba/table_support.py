@@ -33,8 +33,9 @@ class Simplex(Support):
         points, _ = NON_NEGATIVE.propose(cells_key, noisy, noise, count)
         largest = jnp.argmax(noisy)
         rest = self.n - points.at[largest].set(0).sum(0)
-        law = noise[largest].truncated(noisy[largest], 0, self.n)
-        log_ratio = law.log_prob(rest) - law.log_prob(jnp.clip(noisy[largest], 0, self.n))
+        errors = jnp.append(rest, jnp.clip(noisy[largest], 0, self.n)) - noisy[largest]
+        log_kernels = noise[largest].log_kernel(errors)
+        log_ratio = log_kernels[:-1] - log_kernels[-1]
         accepted = (rest >= 0) & (jnp.log(variates.uniform(accept_key, (count,))) < log_ratio)
         return points.at[largest].set(rest), accepted
 
@@ -47,8 +48,10 @@ class Simplex(Support):
         both = points[first] + points[second]
         proposal = noise[first].truncated(noisy[first], 0, both)
         value = proposal.icdf(variates.uniform(value_key, both.shape))
-        partner = noise[second].truncated(noisy[second], -jnp.inf, jnp.inf)
-        log_ratio = partner.log_prob(both - value) - partner.log_prob(points[second])
-        accepted = (both > 0) & (jnp.log(variates.uniform(accept_key, both.shape)) < log_ratio)
+        new, old = (
+            noise[second].log_kernel(count - noisy[second])
+            for count in (both - value, points[second])
+        )
+        accepted = (both > 0) & (jnp.log(variates.uniform(accept_key, both.shape)) < new - old)
         value = jnp.where(accepted, value, points[first])
         return points.at[first].set(value).at[second].set(both - value)
