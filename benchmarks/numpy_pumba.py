@@ -7,7 +7,7 @@ no Gibbs step, so a release that exhausts the retries keeps a few infeasible dra
 
 import numpy as np
 
-BLOCK = 32
+BLOCK = 40
 RETRIES = 64
 
 
@@ -17,8 +17,11 @@ def generator(seed: int) -> np.random.Generator:
 
 def release(rng: np.random.Generator, count: int, n: int, sd: float) -> np.ndarray:
     """Noisy sums of x, y, x^2, xy and y^2, one column for each release."""
-    x = rng.random((count, n))
-    y = x / 2 + rng.beta(4, 4, (count, n)) / 2
+    uniforms = 1 - rng.random((9, count, n), np.float32)
+    # The same Beta(4, 4) recipe as the JAX side, which is quicker than `rng.beta`.
+    first, second = uniforms[1:5].prod(0), uniforms[5:].prod(0)
+    x = uniforms[0].astype(float)
+    y = x / 2 + np.log(first) / np.log(first * second) / 2
     sums = [x.sum(1), y.sum(1), np.vecdot(x, x), np.vecdot(x, y), np.vecdot(y, y)]
     return np.stack(sums) + sd * rng.standard_normal((5, count))
 
@@ -35,8 +38,10 @@ def _rejected(sums: np.ndarray, n: int) -> np.ndarray:
     return (spread <= 0) | (rss <= 0) | (sums[2] > sums[0]) | (sums[4] > sums[1])
 
 
-def draws(rng: np.random.Generator, noisy: np.ndarray, n: int, sd: float, count: int) -> np.ndarray:
-    """Intercepts and slopes, shaped (2, releases, count)."""
+def draws(
+    rng: np.random.Generator, noisy: np.ndarray, n: int, sd: float, count: int, intercepts: bool
+) -> np.ndarray:
+    """Slopes, after intercepts if they are wanted, shaped (parameters, releases, count)."""
     noise = sd * rng.standard_normal((5, noisy.shape[1], count), np.float32)
     sums = (noisy[..., None] + noise).reshape(5, -1)
     (pending,) = _rejected(sums, n).nonzero()
@@ -49,8 +54,10 @@ def draws(rng: np.random.Generator, noisy: np.ndarray, n: int, sd: float, count:
 
     spread, slope, rss = _fit(sums, n)
     variance = np.abs(rss) / (n - 2)
-    z = rng.standard_normal((2, len(slope)), np.float32)
+    z = rng.standard_normal((1 + intercepts, len(slope)), np.float32)
     slope += np.sqrt(variance / np.abs(spread)) * z[0]
+    if not intercepts:
+        return slope.reshape(1, -1, count)
     intercept = (sums[1] - slope * sums[0]) / n + np.sqrt(variance / n) * z[1]
     return np.stack([intercept, slope]).reshape(2, -1, count)
 

@@ -69,3 +69,7 @@ def naive_slope(key: Array, published: Published) -> study.Limits:
 
 def mcmc_slope(key: Array, published: Published, prior: study.Prior) -> pumba.Posterior:
     return study.augmentation_mcmc(key, *published, prior=prior).select(1)
+
+
+def with_error(value: float, standard_error: float) -> str:
+    return f"{value:.3f} ± {standard_error:.3f}"

@@ -6,6 +6,7 @@ that tiny matrices compile to closed forms: XLA cannot vectorise slices of a fus
 `jax.tree.map` lets one piece of code serve both.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxtyping import Array, Float
 Row = Any
 Matrix = list[Row]
 SHORT = 4
+ROUNDING, TINY = 2e-16, 1e-290
 
 
 def as_row(entries: Any) -> Row:
@@ -44,14 +46,26 @@ def product(left: Matrix, right: Matrix) -> Matrix:
 
 
 def cholesky(matrix: Matrix) -> Matrix:
-    """The upper factor U, with U'U = matrix. A pivot that is not positive gives a row of zeros."""
+    """The upper factor U, with U'U = matrix.
+
+    A pivot lost to rounding, or negative, gives a row of zeros with next to nothing on the diagonal.
+    """
     factor: Matrix = []
-    for j, row in enumerate(matrix):
-        row = add_multiples(row, [-earlier[j] for earlier in factor], factor)
-        row = scaled(jnp.where(row[j] > 0, 1 / jnp.sqrt(row[j]), 0), row)
-        kept = (np.arange(len(matrix)) >= j).reshape(-1, *[1] * jnp.ndim(row[j]))
-        factor.append(jax.tree.map(lambda k, x: jnp.where(k, x, 0), as_row(kept), row))
+    for j, original in enumerate(matrix):
+        row = add_multiples(original, [-earlier[j] for earlier in factor], factor)
+        least = jnp.maximum(ROUNDING * jnp.abs(original[j]), TINY)
+        pivot = jnp.maximum(row[j], least)
+        inverse_root = lax.rsqrt(pivot)
+        offsets = np.arange(len(matrix)).reshape(-1, *[1] * pivot.ndim) - j
+        beyond = jax.tree.map(
+            functools.partial(_right_of_pivot, row[j] > least, pivot), as_row(offsets), row
+        )
+        factor.append(scaled(inverse_root, beyond))
     return factor
+
+
+def _right_of_pivot(usable: Array, pivot: Array, offset: Any, entry: Array) -> Array:
+    return jnp.where(offset == 0, pivot, jnp.where((offset > 0) & usable, entry, 0))
 
 
 def forward_solve(factor: Matrix, right: Any) -> list[Row]:

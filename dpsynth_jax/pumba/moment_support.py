@@ -17,10 +17,11 @@ from dpsynth_jax.pumba.noise import Noise
 from dpsynth_jax.pumba.supports import Column, Points, Support, linear_limits
 
 # A Cholesky pivot under this share of its diagonal entry is rounding error.
-SINGULAR = 2e-15
+SINGULAR = 1e-14
 # Chains start with means this far inside the bounds, and variances under this share of their cap.
 START_MARGIN = 0.05
 START_VARIANCE_SHARE = 0.9
+ALLOWANCE_SDS = 3.0
 
 
 def noisy_entries(size: int, public_corner: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -42,6 +43,7 @@ class MomentSupport(Support):
     n: Float[Array, ""] | None
     lower: Float[Array, " columns"]
     upper: Float[Array, " columns"]
+    allowance: Float[Array, " columns"]
 
     @property
     def size(self) -> int:
@@ -59,11 +61,31 @@ class MomentSupport(Support):
         return [[triangle[k] for k in row] for row in triangle_positions(self.size)]
 
     def _slacks(self, matrix: linalg.Matrix) -> list[Array]:
-        """For each column, the sum over rows of (x - lower)(upper - x)."""
+        """For each column, the sum over rows of (x - lower)(upper - x), plus its allowance."""
+        limits = zip(self.lower, self.upper, self.allowance, strict=True)
         return [
-            (lower + upper) * matrix[0][j] - lower * upper * matrix[0][0] - matrix[j][j]
-            for j, (lower, upper) in enumerate(zip(self.lower, self.upper, strict=True), 1)
+            (lower + upper) * matrix[0][j] - lower * upper * matrix[0][0] - matrix[j][j] + allowance
+            for j, (lower, upper, allowance) in enumerate(limits, 1)
         ]
+
+    def _all_slacks(self, points: Points) -> Float[Array, "constraints draws"]:
+        matrix = self.matrix(points)
+        return jnp.stack([*self._slacks(matrix), matrix[0][0] - self.size])
+
+    def _gains(self) -> Float[Array, "constraints statistics"]:
+        """What a unit of each statistic adds to each slack, which is linear."""
+        identity = jnp.eye(len(self.entries[0]))
+        return jax.jvp(self._all_slacks, [jnp.zeros_like(identity)], [identity])[1]
+
+    @jax.jit
+    def relaxed(self, noise: Noise) -> "MomentSupport":
+        """A larger support, whose caps the noise cannot reach from any real table.
+
+        A column that takes only its bounds lies on its cap, and truncating there biases its
+        variance downward by about one sd of the noise.
+        """
+        sds = jnp.sqrt((self._gains()[:-1] ** 2 * noise.variance).sum(1))
+        return dataclasses.replace(self, allowance=ALLOWANCE_SDS * sds)
 
     def contains(self, points: Points) -> Bool[Array, " draws"]:
         matrix = self.matrix(points)
@@ -71,6 +93,7 @@ class MomentSupport(Support):
         inside = matrix[0][0] >= self.size
         for j, slack in enumerate(self._slacks(matrix), 1):
             inside &= (factor[j][j] ** 2 > SINGULAR * jnp.abs(matrix[j][j])) & (slack >= 0)
+            inside &= matrix[j][j] > 0
         return inside
 
     def start(self, noisy: Column, noise: Noise) -> Column:
@@ -86,7 +109,7 @@ class MomentSupport(Support):
         share = jnp.clip((mean - self.lower) / width, START_MARGIN, 1 - START_MARGIN)
 
         noise_sd = jnp.max(jnp.sqrt(variances[1:, 1:]) / (n * unit))
-        rounding = 1e3 * SINGULAR * jnp.max(1 + (self.lower / width) ** 2)
+        rounding = 100 * SINGULAR * jnp.max(1 + (self.lower / width) ** 2)
         floor = jnp.minimum(jnp.maximum(noise_sd, rounding), START_MARGIN)
         covariance = linalg.floor_eigenvalues(jnp.clip(covariance, -1, 1), floor)
         cap = START_VARIANCE_SHARE * share * (1 - share)
@@ -101,13 +124,7 @@ class MomentSupport(Support):
         """As `Support.sweep`, with each interval in closed form from the inverse matrix."""
         uniforms = variates.uniform(key, points.shape)
         rows, columns = map(jnp.asarray, self.entries)
-
-        def all_slacks(points: Points) -> Array:
-            matrix = self.matrix(points)
-            return jnp.stack([*self._slacks(matrix), matrix[0][0] - self.size])
-
-        # The slacks are linear, so their derivatives say exactly what each entry's move adds.
-        _, gains = jax.jvp(all_slacks, [jnp.zeros((len(points),) * 2)], [jnp.eye(len(points))])
+        gains = self._gains()
 
         def redraw(index: Array, state: tuple[Points, Array, Array]) -> tuple[Points, Array, Array]:
             points, slacks, inverse = state
@@ -133,4 +150,5 @@ class MomentSupport(Support):
             return points.at[index].add(move), slacks + gains[:, index, None] * move, inverse
 
         inverse = jnp.asarray(linalg.inverse(linalg.cholesky(self.matrix(points))))
-        return lax.fori_loop(0, len(points), redraw, (points, all_slacks(points), inverse))[0]
+        start = (points, self._all_slacks(points), inverse)
+        return lax.fori_loop(0, len(points), redraw, start)[0]

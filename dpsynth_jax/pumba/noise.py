@@ -55,7 +55,7 @@ class Gaussian(Noise):
         return jnp.square(self.sd)
 
     def sample(self, key: Array, shape: Shape) -> Array:
-        return self.sd * variates.normal(key, shape)
+        return variates.normal(key, shape) * self.sd
 
     def truncated(self, centre: ArrayLike, low: ArrayLike, high: ArrayLike) -> StableTruncated:
         return TruncatedGaussian(centre, self.sd, low, high, validate_args=False)
@@ -74,7 +74,7 @@ class Laplace(Noise):
         return 2 * jnp.square(self.scale)
 
     def sample(self, key: Array, shape: Shape) -> Array:
-        return self.scale * variates.laplace(key, shape)
+        return variates.laplace(key, shape) * self.scale
 
     def truncated(self, centre: ArrayLike, low: ArrayLike, high: ArrayLike) -> StableTruncated:
         return TruncatedLaplace(centre, self.scale, low, high, validate_args=False)
@@ -99,7 +99,7 @@ class LaplaceSum(Noise):
         # Each term is a normal with exponential variance, and the variances add.
         mixing_key, normal_key = variates.split(key)
         mixing = variates.gamma(mixing_key, self.terms, shape)
-        return math.sqrt(2) * self.scale * jnp.sqrt(mixing) * variates.normal(normal_key, shape)
+        return jnp.sqrt(2 * mixing) * variates.normal(normal_key, shape) * self.scale
 
     def truncated(self, centre: ArrayLike, low: ArrayLike, high: ArrayLike) -> StableTruncated:
         """No closed form exists, so this is the Laplace law with the same variance."""

@@ -40,7 +40,10 @@ class LeastSquares(Analysis):
             )
             covariance = self._move_intercept(covariance)
         if self.residual_moments is not None:
-            meat = linalg.as_matrix(linalg.floor_eigenvalues(self.residual_moments, 0.0)[..., None])
+            units = jnp.append(1.0, self.support.upper - self.support.lower)[:-1]
+            units = jnp.outer(units, units)
+            nearest = linalg.floor_eigenvalues(self.residual_moments / units, 0.0) * units
+            meat = linalg.as_matrix(nearest[..., None])
             sandwich = linalg.product(linalg.product(bread, meat), bread)
             covariance = widen(covariance, self._move_intercept(sandwich))
         return BernsteinVonMises(estimate, covariance)
@@ -60,7 +63,7 @@ def widen(classical: linalg.Matrix, sandwich: linalg.Matrix) -> linalg.Matrix:
     variances covers whether or not the errors' variance is constant.
     """
     shortfalls = [1 - sandwich[j][j] / classical[j][j] for j in range(len(classical))]
-    weights = linalg.as_row([jnp.sqrt(jnp.where(each > 0, each, 0)) for each in shortfalls])
+    weights = linalg.as_row([jnp.sqrt(jnp.fmax(each, 0)) for each in shortfalls])
     return [
         linalg.add_multiples(sandwich[j], [weights[j]], [jax.tree.map(jnp.multiply, weights, row)])
         for j, row in enumerate(classical)
@@ -76,6 +79,7 @@ def infer_mean(
     n_draws: int = 1000,
     *,
     origin: ArrayLike | None = None,
+    binary: bool = False,
     target: Target = "population",
     variant: Variant = "sampling",
 ) -> Posterior:
@@ -90,7 +94,7 @@ def infer_mean(
         raise InputError(f"noisy_sums must be the sums of {wanted}, not of shape {sums.shape}.")
     count = checks.as_row_count(n, 2, "a mean")
     noise = checks.require_positive(checks.as_noise(noise, sums.shape))
-    model = _model(count, 1, bounds, origin, None)
+    model = _model(count, noise, 1, bounds, origin, binary)
     return two_step(key, sums, noise, model, Options(n_draws, target, variant))
 
 
@@ -103,6 +107,7 @@ def infer_regression(
     *,
     bounds: Bounds = (0, 1),
     origin: Any = None,
+    binary: bool = False,
     residual_moments: Any = None,
     target: Target = "population",
     variant: Variant = "sampling",
@@ -123,6 +128,9 @@ def infer_regression(
     origin
         What was subtracted from each column before summing, if anything. `bounds` and the
         coefficients stay in the data's own units.
+    binary
+        Whether some column may take only its two bounds, as a 0/1 variable does. It lifts the cap
+        on each sum of squares, which would bias such a column's variance.
     residual_moments
         The noisy sum of r^2 w w' for w = (1, predictors) and r a row's residual. It gives a
         sandwich covariance; without it, the errors' variance is taken to be constant.
@@ -144,10 +152,10 @@ def infer_regression(
     entries = noisy_entries(size, n is not None)
     noise = checks.as_noise(noise, matrix.shape, entries[0].shape)
     with jax.ensure_compile_time_eval():
-        noise = jax.tree.map(lambda p: _free_scales(p, entries), noise)
-    model = _model(count, size - 1, bounds, origin, residual_moments)
+        noise = checks.require_positive(jax.tree.map(lambda p: _free_scales(p, entries), noise))
+    model = _model(count, noise, size - 1, bounds, origin, binary, residual_moments)
     options = Options(n_draws, target, variant)
-    return two_step(key, matrix[entries], checks.require_positive(noise), model, options)
+    return two_step(key, matrix[entries], noise, model, options)
 
 
 def _free_scales(scales: Array, entries: tuple[np.ndarray, np.ndarray]) -> Array:
@@ -185,10 +193,17 @@ def _per_column(name: str, values: Any, columns: int) -> Array:
 
 
 def _model(
-    n: Array | None, columns: int, bounds: Bounds, origin: Any, residual_moments: Array | None
+    n: Array | None,
+    noise: Noise,
+    columns: int,
+    bounds: Bounds,
+    origin: Any,
+    binary: bool,
+    residual_moments: Array | None = None,
 ) -> LeastSquares:
     lower, upper = as_bounds(bounds, columns)
     if origin is not None:
         origin = _per_column("origin", origin, columns)
         lower, upper = lower - origin, upper - origin
-    return LeastSquares(MomentSupport(n, lower, upper), origin, residual_moments)
+    support = MomentSupport(n, lower, upper, jnp.zeros(columns))
+    return LeastSquares(support.relaxed(noise) if binary else support, origin, residual_moments)

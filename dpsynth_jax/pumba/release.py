@@ -50,9 +50,17 @@ class MomentRelease:
     spending: dict[str, Spending]
 
     def infer(self, key: Array, n_draws: int = 1000, **options: Any) -> Posterior:
-        published = {name: getattr(self, name) for name in ("bounds", "origin", "residual_moments")}
         return infer_regression(
-            key, self.moments, None, self.noise, n_draws, **published, **options
+            key,
+            self.moments,
+            None,
+            self.noise,
+            n_draws,
+            bounds=self.bounds,
+            origin=self.origin,
+            binary=True,
+            residual_moments=self.residual_moments,
+            **options,
         )
 
 

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike
 
 from dpsynth_jax.errors import InputError
@@ -41,7 +42,7 @@ PROBE_SPREAD = 40.0
 @dataclasses.dataclass(frozen=True)
 class TableModel:
     n: Array | None
-    estimand: Callable[[Array], Any] | None = dataclasses.field(metadata={"static": True})
+    estimand: Partial
     shape: variates.Shape = dataclasses.field(metadata={"static": True})
     units: Units = dataclasses.field(metadata={"static": True})
 
@@ -51,16 +52,14 @@ class TableModel:
 
     def evaluate(self, tables: Points) -> Draws:
         """The estimand of each table, which need be right only up to scale if n is public."""
-        if self.units == "probabilities" or self.n is not None:
+        size = 1.0 if self.units == "probabilities" else self.n
+        if size is not None:
             total = tables.sum(0)
-            size = 1.0 if self.units == "probabilities" else self.n
             tables = tables / jnp.where(total > 0, total, jnp.nan) * size
-        if self.estimand is None:
-            return tables.T
-        estimand = self.estimand
-        return jax.vmap(lambda t: jnp.ravel(jnp.asarray(estimand(t.reshape(self.shape)), float)))(
-            tables.T
+        values = jax.vmap(
+            lambda table: jnp.asarray(self.estimand(table.reshape(self.shape)), float)
         )
+        return values(tables.T).reshape(tables.shape[1], -1)
 
     def both_steps(self, key: Array, tables: Points, target: Target) -> tuple[Draws, Draws]:
         """The estimand of each table, and of a population drawn given that table."""
@@ -125,7 +124,8 @@ def infer_table(
         Broadcast over the cells. Use `noise.summed(k)` where a cell adds up k noisy counts.
     estimand
         A JAX function of a table of that shape; its result is flattened. None gives every cell.
-        Each of its outputs is truncated on its own, so compute contrasts inside it.
+        Each of its outputs is truncated on its own, so compute contrasts inside it. A
+        `jax.tree_util.Partial` is compiled once for any arguments bound in it.
     units
         Whether `estimand` is given the cells' probabilities or their counts.
     target
@@ -142,6 +142,10 @@ def infer_table(
     checks.require_choice("method", method, TableMethod)
     total = checks.as_row_count(n, 1, "a table")
     sampler = _collapsed if method == "collapsed" else _cell_by_cell
+    if not isinstance(estimand, Partial):
+        if not (estimand is None or callable(estimand)):
+            raise InputError(f"estimand must be a function of the table, not {estimand!r}.")
+        estimand = Partial(estimand or jnp.ravel)
     model = TableModel(total, estimand, counts.shape, units)
     options = Options(n_draws, target, variant)
     return sampler(key, counts.ravel(), jax.tree.map(jnp.ravel, noise), model, options)

@@ -1,6 +1,5 @@
 """How often intervals cover, over a grid of sample sizes and budgets."""
 
-import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -63,7 +62,7 @@ def coverage_study(
     sizes, epsilons = np.ravel(n).tolist(), np.ravel(epsilon).tolist()
     if not (sizes and epsilons and isinstance(methods, Mapping) and methods):
         raise InputError("A study needs an n, an epsilon and a dict of methods by name.")
-    if not all(isinstance(size, numbers.Integral) and size > 0 for size in sizes):
+    if not all(isinstance(size, int) and size > 0 for size in sizes):
         raise InputError(f"n must hold positive whole numbers, not {n!r}.")
     for each in epsilons:
         check_positive("epsilon", each)

@@ -92,6 +92,10 @@ def _run_batch(
     return on_device(first + jnp.arange(batch * mesh.size), key, epsilon)
 
 
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Simulator:
     """A design, compiled for the largest batch that fits in `memory` bytes on each device."""
 
@@ -100,7 +104,7 @@ class Simulator:
         mesh = Mesh(np.array(devices), ("runs",))
         on_cpu = devices[0].platform == "cpu"
         # One CPU device leaves cores idle on small arrays, so batches also run side by side.
-        self.workers = (os.cpu_count() or 1) if on_cpu and len(devices) == 1 else 1
+        self.workers = _usable_cores() if on_cpu and len(devices) == 1 else 1
         if memory is None:
             limit = (devices[0].memory_stats() or {}).get("bytes_limit")
             memory = int(limit * DEVICE_MEMORY_SHARE) if limit else HOST_BYTES
