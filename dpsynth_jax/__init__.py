@@ -18,12 +18,18 @@ if TYPE_CHECKING:
     from dpsynth_jax.privacy.keys import secure_key
     from dpsynth_jax.privacy.ledger import check_synth_budget, new_synth_budget, spend_synth
     from dpsynth_jax.privacy.mechanisms import gaussian_mech, laplace_mech, rlaplace
+    from dpsynth_jax.synth.adaptive import Marginal
+    from dpsynth_jax.synth.constrained.rules import Allow, Forbid, NotAbove
     from dpsynth_jax.table import Schema
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Allow",
+    "Forbid",
     "InputError",
+    "Marginal",
+    "NotAbove",
     "ReleaseWarning",
     "Schema",
     "check_synth_budget",
@@ -57,6 +63,8 @@ _NAMES_BY_MODULE = {
     "privacy.keys": ["secure_key"],
     "privacy.ledger": ["check_synth_budget", "new_synth_budget", "spend_synth"],
     "privacy.mechanisms": ["gaussian_mech", "laplace_mech", "rlaplace"],
+    "synth.adaptive": ["Marginal"],
+    "synth.constrained.rules": ["Allow", "Forbid", "NotAbove"],
     "table": ["Schema"],
 }
 

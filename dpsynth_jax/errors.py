@@ -1,5 +1,8 @@
 """What the package raises and warns with."""
 
+import numbers
+from typing import Any
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
@@ -7,3 +10,9 @@ class InputError(ValueError):
 
 class ReleaseWarning(UserWarning):
     """Something about a release that follows from public or noised values alone."""
+
+
+def check_count(name: str, value: Any, least: int, most: int) -> None:
+    is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (is_integer and least <= value <= most):
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

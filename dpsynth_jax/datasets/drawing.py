@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from dpsynth_jax.synth.arguments import check_count
+from dpsynth_jax.errors import check_count
 
 
 class Population:

@@ -1,5 +1,6 @@
 """The adaptive synthesizer, on DataFrames."""
 
+import dataclasses
 import functools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Unpack
@@ -7,19 +8,74 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
+from jaxtyping import Array
 
+from dpsynth_jax.errors import InputError, check_count
+from dpsynth_jax.frames.given import read_partial, read_shared
 from dpsynth_jax.frames.release import Common, release
-from dpsynth_jax.frames.result import Synthesis
+from dpsynth_jax.frames.result import MAX_ROWS, Synthesis
+from dpsynth_jax.precision import with_x64
+from dpsynth_jax.privacy import KeyLike, as_key
+from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.synth import adaptive
 from dpsynth_jax.synth.adaptive.layout import NONE, check_columns, plan_layout
 from dpsynth_jax.synth.adaptive.workload import Workload, resolve
+from dpsynth_jax.synth.constrained.forbidden import forbidden_pairs
+from dpsynth_jax.synth.constrained.rules import Allow, Forbid, NotAbove, Rule, encode_rules
+from dpsynth_jax.synth.constrained.sampler import Sampler, check_satisfiable
 from dpsynth_jax.table import Column
+from dpsynth_jax.table.conditions import Condition, ValueSet
 from dpsynth_jax.table.domain import build_domain
+
+
+def _generator(key: Array) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(subkey(key, "constrained"))))
 
 
 class AdaptiveResult(Synthesis):
     method = "adaptive"
     sample_table = staticmethod(adaptive.sample)
+
+    @with_x64
+    def sample(
+        self,
+        n: int | None = None,
+        key: KeyLike = None,
+        *,
+        given: Condition | pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """`n` fresh rows that break no rule and meet `given`.
+
+        `given` maps columns to a value, a list of values or a slice. It may instead be a frame of
+        partial rows, whose absent columns and missing cells are filled in.
+        """
+        key = subkey(as_key(key), "sample")
+        if isinstance(given, pd.DataFrame):
+            if n not in (None, len(given)):
+                raise InputError(f"n is {n}, but there are {len(given)} partial rows to complete.")
+            partial = read_partial(given, self.schema)
+            values = self._sampler({}).complete(_generator(key), partial, len(given))
+            return self._frame(values, self.storage).set_axis(given.index)
+        check_count("n", n, 0, MAX_ROWS)
+        assert n is not None
+        if given is None:
+            return self._frame(self._lawful(key, self.draw(key, self.model, n)), self.storage)
+        point, sets = read_shared(given, self.schema)
+        sampler = self._sampler(sets)
+        sampler.check_possible(list(self.schema), point)
+        return self._frame(sampler.complete(_generator(key), point[:, None], n), self.storage)
+
+    def _sampler(self, wanted: Mapping[int, ValueSet]) -> Sampler:
+        return Sampler(self.model, self.schema, self.rules, wanted)
+
+    def _lawful(self, key: Array, values: np.ndarray) -> np.ndarray:
+        """Replace the rows that break a rule."""
+        if self.rules:
+            sampler, blank = self._sampler({}), np.full((len(values), 1), np.nan)
+            broken = sampler.broken(values)
+            values[:, broken] = sampler.complete(_generator(key), blank, int(broken.sum()))
+        return values
 
     @property
     def measured(self) -> pd.DataFrame:
@@ -50,13 +106,23 @@ def dp_adaptive_synth(
     *,
     workload: Iterable | Mapping | None = None,
     target: Hashable | None = None,
+    rules: Iterable[Forbid | Allow | NotAbove] = (),
     **common: Unpack[Common],
 ) -> AdaptiveResult:
     """Synthesize from the 2- and 3-way marginals that the model most needs.
 
     `workload` lists the marginals that matter most, each a tuple of columns or a `Marginal`, or
     maps tuples to weights. `target` names a column that will be predicted from the others.
+    No synthetic row breaks any of the public `rules`.
     """
+    rules = list(rules) if isinstance(rules, Iterable) else [rules]
+    common["key"] = as_key(common.get("key"))
+    declared_columns: dict[str, Column] = {}
+
+    def checked_rules(columns: Mapping[str, Column]) -> tuple[Rule, ...]:
+        encoded = encode_rules(rules, columns, declared_columns)
+        check_satisfiable(encoded, columns)
+        return encoded
 
     @functools.cache  # The workload may be an iterator.
     def resolved() -> Workload:
@@ -64,12 +130,18 @@ def dp_adaptive_synth(
 
     def check(declared: dict[str, Column]) -> None:
         check_columns(len(declared))
+        declared_columns.update(declared)
+        checked_rules(declared)
         wanted = resolved()
         if not any(column.lacks for column in declared.values()):
             unknown = [False] * len(declared)
             plan_layout(build_domain(declared, unknown, unknown).shapes, wanted)
 
-    def fit(key: Any, table: Any, cost: Any, neighbours: Any, _: Any) -> adaptive.Adaptive:
-        return adaptive.spend(key, table, cost, neighbours, resolved())
+    def fit(key: Any, table: Any, cost: Any, neighbours: Any, schema: Any) -> adaptive.Adaptive:
+        forbid = Partial(forbidden_pairs, checked_rules(schema)) if rules else None
+        return adaptive.spend(key, table, cost, neighbours, resolved(), forbid)
 
-    return release(AdaptiveResult, fit, data, n_synth, epsilon, delta, check=check, **common)
+    result = release(AdaptiveResult, fit, data, n_synth, epsilon, delta, check=check, **common)
+    result = dataclasses.replace(result, rules=checked_rules(result.schema))
+    result._lawful(subkey(as_key(common["key"]), "rules"), result.encoded_rows)
+    return result

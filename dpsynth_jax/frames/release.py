@@ -13,8 +13,8 @@ import pandas as pd
 from jaxtyping import Array
 
 from dpsynth_jax.compiling import for_size
-from dpsynth_jax.errors import InputError, ReleaseWarning
-from dpsynth_jax.frames.result import Synthesis, check_rows
+from dpsynth_jax.errors import InputError, ReleaseWarning, check_count
+from dpsynth_jax.frames.result import MAX_ROWS, Synthesis
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import (
     Cost,
@@ -30,8 +30,7 @@ from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.ledger import Budget, require_budget
-from dpsynth_jax.synth.arguments import check_bins
-from dpsynth_jax.synth.columns import MISSING, Columns
+from dpsynth_jax.synth.columns import MISSING, Columns, check_bins
 from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.discovery.learn import learn, may_need_labels
 from dpsynth_jax.table.encoding import read_frame
@@ -91,7 +90,7 @@ def _settle_missing(schema: Schema, declared: dict[str, Column], fitted: Columns
             fate = "are left out" if column.nullable is False else "come back missing"
             message = (
                 f"{about} is missing or has labels too rare to release; those cells {fate}. "
-                "Declare its categories to keep them all."
+                "Declaring its categories would keep rare labels."
             )
             warnings.warn(message, ReleaseWarning, stacklevel=2)
         has_missing = bool(fitted.counts[index, MISSING] > 0)
@@ -118,7 +117,8 @@ def release(
     """Make one release. `check` may refuse the declared columns before anything is spent."""
     pure = result_type.pure and rho is None
     check_delta(delta, allow_zero=pure)
-    check_rows("n_synth", n_synth)
+    if n_synth is not None:
+        check_count("n_synth", n_synth, 0, MAX_ROWS)
     total_cost(epsilon, delta, rho, pure=pure)
     relation, key = Neighbours(neighbours), as_key(key)
     cells = read_frame(data)

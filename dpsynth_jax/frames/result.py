@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import html
 import os
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
@@ -13,24 +13,24 @@ import pandas as pd
 from jaxtyping import Array
 
 from dpsynth_jax.compiling import for_size
+from dpsynth_jax.errors import check_count
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, PrivacyReport, as_key
 from dpsynth_jax.privacy.keys import subkey
-from dpsynth_jax.synth.arguments import check_count
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.table import Schema, Table
+from dpsynth_jax.table.conditions import Condition
 from dpsynth_jax.table.decoding import decode, natural_storage
 from dpsynth_jax.table.encoding import in_threads
 from dpsynth_jax.table.rows import padded_size
 from dpsynth_jax.table.storage import Storage
 
+if TYPE_CHECKING:
+    from dpsynth_jax.frames.inference import Inference
+
 MAX_ROWS = 2**31 - 1
 BLOCK_CELLS = 2**21
 PREVIEW_ROWS = 5
-
-
-def check_rows(name: str, n_rows: object) -> None:
-    check_count(name, n_rows, 0, MAX_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +49,7 @@ class Synthesis(abc.ABC):
     column_labels: pd.Index
     privacy_report: PrivacyReport
     encoded_rows: np.ndarray
+    rules: tuple = ()
 
     @staticmethod
     @abc.abstractmethod
@@ -133,9 +134,28 @@ class Synthesis(abc.ABC):
     @with_x64
     def sample(self, n: int, key: KeyLike = None) -> pd.DataFrame:
         """`n` fresh rows from the fitted model."""
-        check_rows("n", n if n is not None else "None")
+        check_count("n", n, 0, MAX_ROWS)
         values = self.draw(subkey(as_key(key), "sample"), self.model, n)
         return self._frame(values, self.storage)
+
+    @with_x64
+    def infer(
+        self,
+        event: Condition,
+        given: Condition | None = None,
+        versus: Condition | None = None,
+        **options: Any,
+    ) -> "Inference":
+        """A valid interval for the share of rows with `event` among those with `given`.
+
+        It comes from the stored noisy measurements, never from the synthetic rows, and costs no
+        privacy. With `versus`, it is a `contrast` ("difference", "ratio" or "odds_ratio") between
+        the two groups. `units="count"` counts rows instead. `target="table"` asks about the
+        confidential table itself, and not about the population that it was drawn from.
+        """
+        from dpsynth_jax.frames.questions import infer
+
+        return infer(self, event, given, versus, **options)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the release to one file, which `dpsynth_jax.load` reads back."""

@@ -59,6 +59,7 @@ def save(result: Synthesis, path: str | os.PathLike) -> None:
         "schema": result.schema.to_dict(),
         "storage": {name: storage.to_dict() for name, storage in result.storage.items()},
         "model": _describe(result.model, arrays),
+        "rules": _describe(result.rules, arrays),
     }
     named = {f"arr_{i}": array for i, array in enumerate(arrays)} | {"rows": result.encoded_rows}
     with (
@@ -89,6 +90,7 @@ def load(path: str | os.PathLike) -> Synthesis:
                 column_labels=pd.Index(manifest["column_labels"]),
                 privacy_report=PrivacyReport.from_dict(manifest["privacy_report"]),
                 encoded_rows=archive["rows"],
+                rules=_rebuild(manifest["rules"], archive),
             )
     except InputError:
         raise

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpsynth_jax.errors import InputError
+from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy.accounting import Cost, check_delta, check_positive, total_cost
 from dpsynth_jax.privacy.fixed_point import LARGEST_FLOAT, measure_reals
@@ -28,8 +28,7 @@ def rlaplace(
     n: int, location: ArrayLike = 0, scale: ArrayLike = 1, *, key: KeyLike = None
 ) -> Floats:
     """`n` plain Laplace draws, for simulation. To protect a value, use `laplace_mech`."""
-    if not isinstance(n, numbers.Integral) or isinstance(n, bool) or n < 0:
-        raise InputError(f"n must be a whole number of at least 0, not {n!r}.")
+    check_count("n", n, 0, 2**31 - 1)
     try:
         centre, spread = (np.broadcast_to(np.asarray(x, float), n) for x in (location, scale))
     except (TypeError, ValueError):

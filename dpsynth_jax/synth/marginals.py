@@ -9,8 +9,7 @@ from dpsynth_jax.precision import require_x64
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, total_cost
 from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.synth.arguments import check_bins
-from dpsynth_jax.synth.columns import Columns, Quantiles, fit_columns, sample_rows
+from dpsynth_jax.synth.columns import Columns, Quantiles, check_bins, fit_columns, sample_rows
 from dpsynth_jax.table import Table
 
 

@@ -6,6 +6,7 @@ lattices, coarsest first, and the last is fine enough to hold its floats exactly
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -109,6 +110,7 @@ def _steps(column: Column) -> list[Fraction]:
     return [*(Fraction(10) ** -place for place in places), finest]
 
 
+@functools.lru_cache(maxsize=4_096)
 def lattice_rows(name: str, column: Column) -> list[tuple[float, float, int, int]]:
     """Each candidate lattice that has a point within the bounds."""
     rows = []

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float64
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain
 
-SMALL_BUCKETS = (1_024, 8_192, 65_536)
+SMALL_BUCKETS = (1_024, 4_096, 16_384, 65_536)
 ALIGNMENT = 64
 
 

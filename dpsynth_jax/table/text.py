@@ -30,6 +30,7 @@ MICROSECONDS_A_DAY = 86_400 * 10**6
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?|[+-]?(?i:inf|infinity)"
 _GROUPS = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
 _TIME = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]| ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?))?)"
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
 _YEAR_LAST = r"%s[-/.]%s[-/.]\d{4}"
 _MONTH, _LATE_DAY = r"(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2\d|3[01])"
@@ -114,12 +115,24 @@ def _mask(flags: pa.Array) -> np.ndarray:
 
 def _undecorated(texts: pa.Array) -> pa.Array:
     """Numbers without currency and percent signs, spaced groups or an accountant's minus."""
+    texts = pc.utf8_normalize(texts, "NFKC")  # Wide digits and special spaces become plain ones.
     for pattern, replacement in (
-        (r"^\((.*\d.*)\)$|^\x{2212}(.*)$", r"-\1\2"),
-        (r"^([+-]?)[$€£¥][ \x{a0}]?|[ \x{a0}]?[%€]$", r"\1"),
-        (r"[ '\x{a0}\x{202f}\x{2019}](\d{3})\b", r"\1"),
+        (r"^\((.*\d.*)\)$|^\x{2212}(.*)$|^([\d.,]+)-$", r"-\1\2\3"),
+        (r"^([+-]?)[$€£¥] ?| ?[%€]$", r"\1"),
+        (r"[ '\x{2019}](\d{3})\b", r"\1"),
     ):
         texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _months_as_numbers(texts: pa.Array) -> pa.Array:
+    """`31 Jan 2024` and `January 31, 2024` as `2024-1-31`."""
+    if not pc.any(_fits(texts, r".*[A-Za-z]{3}.*\d{4}.*")).as_py():
+        return texts
+    for number, name in enumerate(_MONTH_NAMES, 1):
+        month, day = rf"(?i:{name})[a-zA-Z]{{0,6}}\.?", r"(\d{1,2})"
+        pattern = rf"^(?:{day}[ -]{month}|{month} {day}),?[ -](\d{{4}})"
+        texts = pc.replace_substring_regex(texts, pattern, rf"\3-{number}-\1\2")
     return texts
 
 
@@ -129,7 +142,7 @@ def looks(texts: Texts) -> np.ndarray:
     result = np.where(_mask(pc.equal(rest, "")), Look.BLANK, Look.WORD)
     unknown = np.arange(len(result))
     for decorated in (False, True):
-        rest = _undecorated(rest) if decorated else rest
+        rest = _undecorated(_months_as_numbers(rest)) if decorated else rest
         for look, pattern in _PATTERNS.items():
             fits = _mask(_fits(rest, pattern))
             result[unknown[fits]] = look
@@ -174,6 +187,7 @@ def _microseconds(texts: pa.Array, order: str | None) -> np.ndarray:
     if order in ("day_first", "month_first"):
         swapped = r"\3-\2-\1" if order == "day_first" else r"\3-\1-\2"
         rewrites.append((r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})", swapped))
+    texts = _months_as_numbers(texts)
     afternoon = _mask(_fits(texts, ".*[Pp][Mm]"))
     for pattern, replacement in rewrites:
         texts = pc.replace_substring_regex(texts, pattern, replacement)

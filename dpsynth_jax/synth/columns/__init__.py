@@ -6,7 +6,7 @@ usually 1 to 4, and at most MAX_LEVELS.
 """
 
 from dpsynth_jax.synth.columns.draw import Quantiles, sample_rows, stratified_uniforms
-from dpsynth_jax.synth.columns.fit import MAX_LEVELS, fit_columns
+from dpsynth_jax.synth.columns.fit import MAX_LEVELS, check_bins, fit_columns
 from dpsynth_jax.synth.columns.leaves import MISSING, Columns, LeafFinder
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Columns",
     "LeafFinder",
     "Quantiles",
+    "check_bins",
     "fit_columns",
     "sample_rows",
     "stratified_uniforms",

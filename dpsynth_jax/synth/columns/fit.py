@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float64, Int32, Int64, Key
 
+from dpsynth_jax.errors import check_count
 from dpsynth_jax.privacy import Cost, Measurement, Neighbours, Spending, calibrate, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns import denoise, partition
@@ -26,6 +27,7 @@ from dpsynth_jax.table.lookup import Lookup
 from dpsynth_jax.table.rows import Table
 
 CAPACITY = 1_024
+MAX_BINS = 65_000
 MAX_LEVELS = 12
 FIRST_LEVEL_SHARE, SECOND_LEVEL_SHARE, MAX_LEVEL_SHARE = 0.5, 0.5, 0.6
 # For sharing the budget, a column that needs several levels counts as this many cells.
@@ -47,6 +49,11 @@ class Levels:
     remaining: Float64[Array, " columns"]
     first: Int64[Array, "columns leaves"]
     spent: Float64[Array, "levels columns"]
+
+
+def check_bins(n_bins: object) -> None:
+    if n_bins is not None:
+        check_count("n_bins", n_bins, 1, MAX_BINS)
 
 
 def _capacity(domain: Domain, n_bins: int | None) -> int:

@@ -30,6 +30,7 @@ BOUND_NEEDS = Need(5_000, 0.15), Need(25, 0.4)
 ZOOM_NEEDS = Need(2_000, 0.04), Need(12, 0.12)
 MAX_ZOOMS = 7
 STRAY_VOTE = 1e-4
+UNREAD_SHARE = 0.05
 UNLEARNABLE = Column("categorical", categories=(), nullable=True)
 
 
@@ -107,6 +108,10 @@ def _word_for_missing(tally: Tally, labels: list[str], noisy: NoisyCounts) -> st
     return labels[is_word.argmax()] if is_word.any() else ""
 
 
+def _votes_for(word: str | None, labels: list[str], noisy: NoisyCounts) -> float:
+    return float(noisy.values[labels.index(word)]) if word in labels else 0.0
+
+
 def _learn_kind_and_labels(
     name: str, cells: Cells, column: Column, votes: np.ndarray | None, purse: Purse, delta: float
 ) -> tuple[Column, Storage]:
@@ -119,8 +124,11 @@ def _learn_kind_and_labels(
             word = _word_for_missing(tally, *released)
             kind, missing = "categorical" if word is None else kind, word or missing
         if kind != "categorical":
-            if tally.of(text.Look.WORD) > tally.typed and column.type:
-                _warn(f"Most cells of column {name!r} cannot be read as its type, {kind}.")
+            unread = tally.of(text.Look.WORD) - (
+                0 if released is None else _votes_for(missing, *released)
+            )
+            if unread > UNREAD_SHARE * (tally.typed + unread) and column.missing is None:
+                _warn(f"Many cells of column {name!r} are not {kind} values, and count as missing.")
             column = column.replace(type=kind, missing=missing)
             # Whole numbers that are written 1,234 can only be grouped.
             is_settled = column.type == "integer" and column.lacks is None
