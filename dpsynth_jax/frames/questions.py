@@ -7,7 +7,7 @@ would bias it. The earliest table that can answer was chosen before its noise wa
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import jax
@@ -28,7 +28,7 @@ from dpsynth_jax.table.pieces import Pieces
 
 Units = Literal["share", "count"]
 Contrast = Literal["difference", "ratio", "odds_ratio"]
-Sets = Mapping[int, ValueSet]
+Sets = dict[int, ValueSet]
 
 
 @dataclasses.dataclass(frozen=True)

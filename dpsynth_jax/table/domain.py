@@ -10,6 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,8 @@ class Lattice:
         limit = 2.0 ** (POSITION_BITS + 1)
         return jnp.clip(scaled.clip(-limit, limit).astype(jnp.int64), self.first, self.last)
 
-    def value(self, positions: Int64[Array, "columns rows"]) -> Float64[Array, "columns rows"]:
+    def value(self, positions: Any) -> Any:
+        """The values at these positions, in NumPy or JAX."""
         # Dividing by a power of ten gives the float that the decimal would parse to. XLA would
         # multiply by a reciprocal instead, and miss by a bit, if the divisor were a mere broadcast.
         return positions * self.divisor / (self.multiplier * (positions > -(2**62)))

@@ -55,6 +55,8 @@ def forbidden_pairs(
     for rule in rules:
         # A forbidden combination of three columns or more rules out no pair.
         if not (isinstance(rule, Boxes) and not rule.allowed and len(rule.columns) > 2):
-            for one, other in list(itertools.combinations(rule.columns, 2)) or [rule.columns * 2]:
+            for one, other in list(itertools.combinations(rule.columns, 2)) or [
+                (rule.columns[0],) * 2
+            ]:
                 forbidden |= clashes(rule, one, other) & np.outer(owners == one, owners == other)
     return forbidden | forbidden.T

@@ -82,7 +82,7 @@ class ColumnLaw:
         mass = (counts + LAST_RESORT) * part
         # A value with a bin to itself is in the model even if the column stage missed it.
         is_alone = np.bincount(bins, minlength=probabilities.shape[1])[bins] == 1
-        in_model = ((counts > 0) | is_alone) & probabilities.any(axis=0)[bins]
+        in_model = ((counts > 0) | is_alone) & (probabilities.sum(axis=0)[bins] > 0)
         share = mass / np.bincount(bins, mass)[bins]
         return cls(pieces, probabilities + np.float32(LAST_RESORT), bins, share, in_model)
 
