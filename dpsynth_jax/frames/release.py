@@ -57,7 +57,9 @@ def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
         table = dataclasses.replace(table, domain=table.domain.loosened())
-        compiled = for_size(spend, table.values.size, "neighbours", "n_bins")
+        # The choice of compiler can show in the last bits, so a private size must not make it.
+        cells = 0 if neighbours.hides_row_count else table.values.size
+        compiled = for_size(spend, cells, "neighbours", "n_bins")
         return compiled(key, table, cost, neighbours, n_bins)
 
     return fit

@@ -127,7 +127,7 @@ class Synthesis(abc.ABC):
                 side: decode(np.where(shown > 0, lattice.value(positions), np.nan), column, storage)
                 for side, positions in ends.items()
             }
-            shares = columns.shares[index, shown]
+            shares = columns.shares[index, shown] + (len(shown) == 1)
             tables[label] = pd.DataFrame(table | {"share": shares / shares.sum()})
         return tables
 

@@ -106,7 +106,8 @@ def _split_by_width(value: ArrayLike) -> tuple[Floats, dict[int, Fraction]]:
         floats = np.asarray(value, np.float64)
         if dtype.kind == "f" or (np.abs(floats) < 2**53).all():
             return floats, {}
-    cells = np.asarray(value, object)
+    # A DataFrame would otherwise cast all its columns to one type first.
+    cells = np.asarray(value.astype(object) if hasattr(value, "astype") else value, object)
     floats, wide = np.zeros(cells.shape), {}
     for position, number in enumerate(map(_exact, cells.flat)):
         if (nearest := _clamp(number)) == number:

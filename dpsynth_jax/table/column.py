@@ -12,7 +12,8 @@ from dpsynth_jax.table import text
 Kind = Literal["integer", "real", "categorical", "boolean", "date", "datetime"]
 Label = str | int | float | bool
 KINDS: tuple[Kind, ...] = get_args(Kind)
-BOUNDED: tuple[Kind, ...] = ("integer", "real", "date", "datetime")
+TIMES: tuple[Kind, ...] = ("date", "datetime")
+BOUNDED: tuple[Kind, ...] = ("integer", "real", *TIMES)
 MAX_CATEGORIES = 65_000
 MAX_MAGNITUDE = 1e300
 

@@ -3,11 +3,9 @@
 import numpy as np
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.table.column import BOUNDED, Column
+from dpsynth_jax.table.column import BOUNDED, TIMES, Column
 from dpsynth_jax.table.decoding import stored_label
 from dpsynth_jax.table.storage import Storage
-
-TIMES = ("date", "datetime")
 
 
 def conform(name: str, column: Column, storage: Storage) -> Column:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dpsynth_jax.table import text
-from dpsynth_jax.table.column import Column, Label
+from dpsynth_jax.table.column import TIMES, Column, Label
 from dpsynth_jax.table.storage import Storage
 
 NATURAL = {"real": "float64", "date": "datetime64[s]", "datetime": "datetime64[us]"}
@@ -17,8 +17,7 @@ NATURAL = {"real": "float64", "date": "datetime64[s]", "datetime": "datetime64[u
 
 def natural_storage(column: Column) -> Storage:
     if column.type == "categorical":
-        dtype = pd.Index(list(column.categories or ("",))).dtype
-        return Storage(dtype, categorical=True, ordered=bool(column.ordered))
+        return Storage(np.dtype(object), categorical=True, ordered=bool(column.ordered))
     plain, masked = ("bool", "boolean") if column.type == "boolean" else ("int64", "Int64")
     name = NATURAL.get(str(column.type), plain if column.nullable is False else masked)
     return Storage(pd.api.types.pandas_dtype(name))
@@ -31,7 +30,7 @@ def stored_label(label: Label, storage: Storage) -> Any:
         return label
     if storage.is_text:
         return spelling
-    if storage.kind in ("date", "datetime", None):
+    if storage.kind in TIMES:
         try:
             return pd.Series([spelling]).astype(storage.dtype).iloc[0]
         except (ValueError, TypeError, NotImplementedError):
@@ -60,7 +59,7 @@ def decode(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
     else:
         series = _typed(values, column, storage)
     if storage.categorical:
-        categorical = series.astype("category")
+        categorical = series.infer_objects().astype("category")
         return categorical.cat.as_ordered() if storage.ordered else categorical
     return series.fillna(column.missing) if column.missing and storage.is_text else series
 
@@ -72,13 +71,10 @@ def _with_missing(dtype: Any) -> Any:
 
 def _labels(values: np.ndarray, categories: Sequence[Label], storage: Storage) -> pd.Series:
     codes = np.where(values < len(categories), values, -1).astype(np.int32)
-    stored = [stored_label(label, storage) for label in categories]
-    # Intervals and periods cannot be read back from their spelling, so they stay as text.
-    labels: pd.Index = (
-        pd.Index(categories) if None in stored else pd.Index(stored, dtype=storage.dtype)
-    )
     if storage.categorical:
-        return pd.Series(pd.Categorical.from_codes(codes, labels, ordered=storage.ordered))
+        inferred: pd.Index = pd.Index(list(categories))
+        return pd.Series(pd.Categorical.from_codes(codes, inferred, ordered=storage.ordered))
+    labels = pd.Index([stored_label(label, storage) for label in categories], dtype=storage.dtype)
     if not (storage.holds_missing or categories):
         labels = labels.astype(_with_missing(storage.dtype))
     cells = labels.array.take(codes, allow_fill=True)
@@ -90,7 +86,7 @@ def _typed(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
         natural = _typed(values, column, natural_storage(column.replace(nullable=True)))
         cells = natural.dt.date if column.type == "date" else natural
         return cells.astype(object).where(natural.notna(), None)
-    if column.type in ("date", "datetime"):
+    if column.type in TIMES:
         times = pd.Series(text.as_datetime64(values, column.type).astype("datetime64[us]"))
         if zone := getattr(getattr(storage.dtype, "pyarrow_dtype", storage.dtype), "tz", None):
             standard_time = np.zeros(len(times), bool)

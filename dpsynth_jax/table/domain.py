@@ -99,7 +99,7 @@ class Domain:
 
 def _steps(column: Column) -> list[Fraction]:
     """The candidate distances between neighbouring values."""
-    magnitude = max(*map(abs, column.limits), 1e-280)
+    magnitude = max(*map(abs, column.limits), 1e-289)
     finest = Fraction(2) ** (math.frexp(magnitude)[1] - POSITION_BITS)
     if column.type == "datetime":
         return [Fraction(step) for step in DATETIME_STEPS]

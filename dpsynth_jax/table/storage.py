@@ -19,8 +19,8 @@ NANOSECOND_DAYS = 106_750
 class Storage:
     """A column's dtype, without a Categorical's categories, which are private.
 
-    `dtype` is that of the values or of the categories. `as_text` says that an object column holds
-    its numbers and dates as strings, which only a noisy vote may set.
+    Their dtype is private too, since one label can change it, so they count as objects. `as_text`
+    says that objects hold numbers and dates as strings, which only a noisy vote may set.
     """
 
     dtype: Any
@@ -31,7 +31,7 @@ class Storage:
     @classmethod
     def of(cls, dtype: Any) -> "Storage":
         if isinstance(dtype, pd.CategoricalDtype):
-            return cls(dtype.categories.dtype, True, bool(dtype.ordered))
+            return cls(np.dtype(object), True, bool(dtype.ordered))
         return cls(dtype)
 
     @property
@@ -53,12 +53,11 @@ class Storage:
         kinds: dict[str, Kind] = {
             "i": "integer", "u": "integer", "f": "real", "b": "boolean", "M": "datetime",
         }  # fmt: skip
-        return kinds.get(self.dtype.kind)
+        return None if self.numpy_dtype.itemsize > 8 else kinds.get(self.dtype.kind)
 
     @property
     def holds_missing(self) -> bool:
-        is_plain = isinstance(self.dtype, np.dtype) and not self.categorical
-        return not (is_plain and self.dtype.kind in "iub")
+        return not (isinstance(self.dtype, np.dtype) and self.dtype.kind in "iub")
 
     @property
     def numpy_dtype(self) -> np.dtype:

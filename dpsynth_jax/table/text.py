@@ -88,7 +88,21 @@ def spell(cell: Any) -> str | None:
         return str(cell + 0).removesuffix(".0")
     if isinstance(cell, datetime.date | np.datetime64):
         return str(cell).replace("T", " ").removesuffix(" 00:00:00")
-    return str(cell).encode(errors="replace").decode()
+    try:
+        return spell(str(cell))
+    except Exception:  # Whatever one object does, it must not stop a release.
+        return None
+
+
+def native(spelling: str) -> str | bool | int | float:
+    """The boolean or number that `spell` writes this way, or else the text itself."""
+    number = meaning(spelling)
+    if spelling in ("True", "False"):
+        return spelling == "True"
+    if isinstance(number, str) or number.adjusted() > 308:
+        return spelling
+    value = int(number) if number == int(number) and "e" not in spelling else float(number)
+    return value if spell(value) == spelling else spelling
 
 
 def meaning(spelling: str) -> str | decimal.Decimal:

@@ -134,3 +134,11 @@ def test_without_a_key_every_release_is_fresh():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_a_wide_integer_beside_a_float_column_is_not_rounded_before_the_noise():
+    def releases(value):
+        frame = pd.DataFrame({"wide": [value] * 200, "real": 0.5})
+        return set(laplace_mech(frame, 1, 0.1, key=0)[:, 0])
+
+    assert releases(2**60 + 128) == releases(2**60 + 129) == {2.0**60, 2.0**60 + 256}

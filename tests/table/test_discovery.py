@@ -2,6 +2,7 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from dpsynth_jax import InputError, ReleaseWarning, Schema
@@ -122,3 +123,45 @@ def test_a_label_at_the_edge_of_candidacy_passes_at_most_delta_of_the_time(cost)
 def test_the_curator_cannot_overspend():
     with pytest.raises(RuntimeError, match="does not fit"):
         curator(0).histogram("too much", np.ones(3), 0.011)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("odd", [1, 2.5, "x", "1"])
+def test_one_label_changes_neither_a_categoricals_storage_nor_its_labels(odd, ordered):
+    values = pd.Series([1, 2] * 500 + [odd], dtype=object).infer_objects()
+    values = pd.Categorical(values, values.unique(), ordered)
+    assert repr(learned(values, cost=Cost(1.0)).categories) == "(1, 2)"
+    assert read_frame(pd.DataFrame({"x": values}))["x"].storage.dtype == np.dtype(object)
+
+
+@pytest.mark.parametrize("declared", [None, {"type": "categorical"}])
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (
+            pd.Series(["2021-01-05"], dtype="datetime64[ns]").dt.tz_localize("Asia/Tokyo"),
+            pd.Timestamp.max.tz_localize("UTC"),
+        ),
+        (
+            pd.Series(["2021-01-05"], dtype="datetime64[s]").dt.tz_localize("Europe/Berlin"),
+            pd.Timestamp("9999-12-31 23:59:59Z"),
+        ),
+        (pd.Series(["2021-01-05"], dtype="datetime64[s]"), np.datetime64(2**62, "s")),
+        (pd.Series(["a"], dtype="string[python]"), "\ud800"),
+        (pd.Series(["a"], dtype=object), [10**5000]),
+        (pd.Series([1.5], dtype=np.float32), np.uint32(0x7F800001).view(np.float32)),
+    ],
+    ids=["nanoseconds", "sentinel", "far future", "surrogate", "unprintable", "signalling"],
+)
+@pytest.mark.filterwarnings("error")
+def test_one_extreme_cell_neither_raises_nor_warns(usual, odd, declared):
+    values = pd.concat([usual] * 1_000, ignore_index=True)
+    clean = learned(values, declared, cost=Cost(1.0))
+    values.iat[0] = odd
+    assert learned(values, declared, cost=Cost(1.0)) == clean
+
+
+def test_an_arrow_dictionary_may_hold_nan():
+    encoded = pa.array([0.5, 1.5] * 500 + [np.nan, None]).dictionary_encode()
+    values = pd.Series(encoded, dtype=pd.ArrowDtype(encoded.type))
+    assert learned(values, cost=Cost(1.0)).categories == (0.5, 1.5)

@@ -106,7 +106,7 @@ def test_from_public_reads_a_domain_that_holds_the_table(x64):
     )
     schema = Schema.from_public(frame)
     assert schema["n"].to_dict() == {"type": "integer", "lower": 1, "upper": 3, "nullable": False}
-    assert schema["size"].categories == ("S", "M", "L")
+    assert schema["size"].categories == ("S", "L")
     assert (schema["text number"].type, schema["text number"].nullable) == ("integer", True)
     back = schema.decode(schema.encode(frame))
     for name in frame.columns.drop("text number"):

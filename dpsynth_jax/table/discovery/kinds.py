@@ -32,9 +32,9 @@ def count_votes(cells: Cells, declared: Kind | None) -> np.ndarray:
         pc.index_in(spellings, pa.array(MISSING_WORDS, spellings.type)).fill_null(-1).to_numpy()
     )
     choice = np.where(absent >= 0, ABSENT + absent, choice)[codes]
-    if cells.storage.is_object:
-        choice += CHOICES * np.array([not isinstance(c, str) for c in cells.series.array], bool)
-    return np.bincount(choice, minlength=2 * CHOICES).reshape(2, CHOICES)
+    return np.bincount(choice + CHOICES * cells.is_native, minlength=2 * CHOICES).reshape(
+        2, CHOICES
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,22 +1,20 @@
 """Complete a schema with part of the budget: kinds and formats, then categories, then bounds."""
 
 import dataclasses
-import decimal
 import math
 import warnings
 from typing import Any, cast
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import ReleaseWarning
-from dpsynth_jax.privacy.curator import Curator, NoisyCounts
+from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.table import text
-from dpsynth_jax.table.column import BOUNDED, MAX_CATEGORIES, Column, Label
-from dpsynth_jax.table.decoding import stored_label
+from dpsynth_jax.table.column import BOUNDED, Column, Label
 from dpsynth_jax.table.discovery import bounds
 from dpsynth_jax.table.discovery.kinds import CHOICES, Tally, count_votes
+from dpsynth_jax.table.discovery.labels import in_public_order, release_labels
 from dpsynth_jax.table.discovery.purse import Need, Purse
 from dpsynth_jax.table.domain import FEW_VALUES, build_domain
 from dpsynth_jax.table.encoding import Cells, encode_columns, in_threads
@@ -25,7 +23,6 @@ from dpsynth_jax.table.storage import Storage
 
 # For each stage, what is nice to have and what it cannot do without.
 KIND_NEEDS = Need(300, 0.06), Need(10, 0.25)
-LABEL_NEEDS = Need(20_000, 0.4), Need(50, 0.55)
 BOUND_NEEDS = Need(5_000, 0.15), Need(25, 0.4)
 ZOOM_NEEDS = Need(2_000, 0.04), Need(12, 0.12)
 MAX_ZOOMS = 7
@@ -49,37 +46,8 @@ def votes_on_kind(column: Column, storage: Storage) -> bool:
     return storage.is_text and column.type != "categorical" and column.format is None
 
 
-def as_categories(spellings: list[str], cells: Cells) -> tuple[Label, ...]:
-    """Labels in a public order: an ordered dtype's own, or numbers by value and then words."""
-
-    def rank(spelling: str) -> tuple:
-        meaning = text.meaning(spelling)
-        return not isinstance(meaning, decimal.Decimal), meaning, spelling
-
-    storage = cells.storage
-    if storage.ordered:
-        chosen = set(spellings)
-        spellings = [s for s in cells.distinct[1].to_pylist() if s in chosen]
-    else:
-        spellings = sorted(spellings, key=rank)
-    is_plain = storage.kind in ("integer", "real", "boolean") and not storage.decimal_type
-    stored = (stored_label(s, storage) if is_plain else None for s in spellings)
-    return tuple(s if label is None else label for s, label in zip(spellings, stored, strict=True))
-
-
 def _warn(message: str) -> None:
     warnings.warn(message, ReleaseWarning, stacklevel=2)
-
-
-def _release_labels(cells: Cells, purse: Purse, delta: float) -> tuple[list[str], NoisyCounts]:
-    spellings = cells.distinct[1][:-1]
-    # Sorted, so that a seeded release does not depend on the order of the rows.
-    order = pc.sort_indices(spellings).to_numpy()
-    amount = purse.take(*LABEL_NEEDS)
-    passed, noisy = purse.curator.frequent("categories", cells.counts[order], amount, delta)
-    top = np.argsort(-noisy.values, kind="stable")[:MAX_CATEGORIES]
-    labels = spellings.take(order[passed[top]]).to_pylist()
-    return labels, dataclasses.replace(noisy, values=noisy.values[top])
 
 
 def _tally(votes: np.ndarray, storage: Storage, purse: Purse) -> Tally:
@@ -94,22 +62,17 @@ def _tally(votes: np.ndarray, storage: Storage, purse: Purse) -> Tally:
     return Tally(np.pad(clear, (0, 2 * CHOICES - len(clear))).reshape(2, CHOICES))
 
 
-def _word_for_missing(tally: Tally, labels: list[str], noisy: NoisyCounts) -> str | None:
+def _word_for_missing(tally: Tally, released: dict[Label, float]) -> str | None:
     """In a mix of typed cells and words, the word that stands for missing, as N does in a census
     file. None if the frequent labels cover the typed cells too, so that categories lose nothing.
     """
-    is_word = text.looks(labels) == text.Look.WORD
-    uncovered = tally.typed - noisy.values[~is_word].sum()
-    is_typed = uncovered > max(
-        0.1 * (tally.typed + tally.others), tally.others - noisy.values[is_word].sum()
-    )
-    if not is_typed:
+    looks = text.looks([text.spell(label) for label in released])
+    words = [label for label, look in zip(released, looks, strict=True) if look == text.Look.WORD]
+    in_words = sum(released[word] for word in words)
+    uncovered = tally.typed - (sum(released.values()) - in_words)
+    if uncovered <= max(0.1 * (tally.typed + tally.others), tally.others - in_words):
         return None
-    return labels[is_word.argmax()] if is_word.any() else ""
-
-
-def _votes_for(word: str | None, labels: list[str], noisy: NoisyCounts) -> float:
-    return float(noisy.values[labels.index(word)]) if word in labels else 0.0
+    return str(words[0]) if words else ""
 
 
 def _learn_kind_and_labels(
@@ -120,13 +83,11 @@ def _learn_kind_and_labels(
         tally = _tally(votes, storage, purse)
         kind, missing = column.type or tally.kind, column.missing or tally.missing_word
         if column.type is None and kind != "categorical" and tally.others:
-            released = _release_labels(cells, purse, delta)
-            word = _word_for_missing(tally, *released)
+            released = release_labels(cells, purse, delta)
+            word = _word_for_missing(tally, released)
             kind, missing = "categorical" if word is None else kind, word or missing
         if kind != "categorical":
-            unread = tally.of(text.Look.WORD) - (
-                0 if released is None else _votes_for(missing, *released)
-            )
+            unread = tally.of(text.Look.WORD) - (released or {}).get(missing or "", 0)
             if unread > UNREAD_SHARE * (tally.typed + unread) and column.missing is None:
                 _warn(f"Many cells of column {name!r} are not {kind} values, and count as missing.")
             column = column.replace(type=kind, missing=missing)
@@ -138,10 +99,10 @@ def _learn_kind_and_labels(
     if not may_need_labels(column):
         return column, storage
 
-    labels, _ = released or _release_labels(cells, purse, delta)
+    labels = release_labels(cells, purse, delta) if released is None else released
     if not labels:
         return UNLEARNABLE, storage
-    return column.replace(type="categorical", categories=as_categories(labels, cells)), storage
+    return column.replace(type="categorical", categories=in_public_order(labels, cells)), storage
 
 
 def _learn_bounds(

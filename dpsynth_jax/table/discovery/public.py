@@ -5,7 +5,8 @@ import numpy as np
 from dpsynth_jax.table.column import BOUNDED, Column
 from dpsynth_jax.table.conform import conform
 from dpsynth_jax.table.discovery.kinds import Tally, count_votes
-from dpsynth_jax.table.discovery.learn import UNLEARNABLE, as_categories, votes_on_kind
+from dpsynth_jax.table.discovery.labels import count_labels, in_public_order, labels_at
+from dpsynth_jax.table.discovery.learn import UNLEARNABLE, votes_on_kind
 from dpsynth_jax.table.encoding import Cells
 
 
@@ -17,8 +18,9 @@ def describe_public(name: str, cells: Cells) -> Column:
         if column.type != "categorical":
             column = column.replace(format=tally.format(name, column), missing=tally.missing_word)
     if column.type == "categorical":
-        categories = as_categories(cells.distinct[1][:-1].to_pylist(), cells)
-        column = column.replace(categories=categories)
+        spellings, counts = count_labels(cells)
+        labels = labels_at(spellings, np.flatnonzero(counts), counts[counts > 0])
+        column = column.replace(categories=in_public_order(labels, cells))
 
     values = cells.encode(column).astype(float)
     finite = values[np.isfinite(values)]
