@@ -6,6 +6,7 @@ would bias it. The earliest table that can answer was chosen before its noise wa
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -113,12 +114,27 @@ def _answering(model: Any, conditions: list[Sets]) -> tuple[RawTable, list[np.nd
             break
         masks: list = [_cells(table, sets, model.columns) for sets in conditions]
         if all(mask is not None for mask in masks):
-            found.append((np.sum(masks[0] & masks[1]) * _scale(table.noise) ** 2, table, masks))
+            found.append((np.sum(masks[0] & masks[1]) * _variance(table), table, masks))
     return min(found, key=lambda each: each[0])[1:] if found else None
 
 
 def _scale(noise: pumba.Noise) -> float:
     return float(jax.tree.leaves(noise)[0])
+
+
+def _variance(table: RawTable) -> float:
+    return _scale(table.noise) ** 2 * (2 if isinstance(table.noise, pumba.Laplace) else 1)
+
+
+def _independent_row_count(model: Any, table: RawTable) -> tuple[float | None, float]:
+    """The number of rows by the other first-level counts, and its variance; None if it is vague."""
+    firsts = itertools.takewhile(lambda other: other.round < 0, raw_tables(model))
+    others = [o for o in firsts if table.round >= 0 or o.axes[0].column != table.axes[0].column]
+    precision = np.array([1 / (other.counts.size * _variance(other)) for other in others])
+    if not others:
+        return None, math.inf
+    n_rows = np.average([other.counts.sum() for other in others], weights=precision)
+    return (float(n_rows) if n_rows * np.sqrt(precision.sum()) > 10 else None), 1 / precision.sum()
 
 
 def _unanswerable(result: Synthesis, model: Any, conditions: list[Sets]) -> InputError:
@@ -181,6 +197,13 @@ def infer(
     # Cells that the question cannot tell apart are summed before imputing.
     patterns, kind = np.unique(np.reshape(masks, (len(masks), -1)), axis=1, return_inverse=True)
     counts, terms = np.bincount(kind.ravel(), table.counts.ravel()), np.bincount(kind.ravel())
+    n_rows: Any = model.columns.n_rows
+    if result.privacy_report.neighbours.hides_row_count:
+        n_rows, variance = _independent_row_count(model, table)
+        if n_rows is not None:
+            # A last cell, in no condition, takes up the error of that count.
+            counts, terms = np.append(counts, 0), np.append(terms, variance / _variance(table))
+            patterns = np.pad(patterns, ((0, 0), (0, 1)))
     size = estimands.share if units == "share" else estimands.count
     estimand = Partial(size, patterns[0], patterns[1])
     name = f"{units.title()} with {estimands.describe(event)}"
@@ -189,11 +212,10 @@ def infer(
         compare = getattr(estimands, contrast)
         estimand = Partial(compare, estimand, Partial(size, patterns[0], patterns[2]))
         name += f", {contrast.replace('_', ' ')} against {estimands.describe(versus)}"
-    hidden = result.privacy_report.neighbours.hides_row_count
     posterior = pumba.infer_table(
         analysis_key(key),
         counts,
-        None if hidden else model.columns.n_rows,
+        n_rows,
         table.noise.summed(terms),
         estimand,
         n_draws,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.table import text
@@ -108,11 +109,12 @@ class Cells:
             return self._typed(column.type)
         codes, spellings = self.distinct
         if column.type == "categorical":
-            values = match_labels(spellings.to_pylist(), column.categories or ())
+            values = match_labels(spellings, column.categories or ())
         else:
             values = text.parse(spellings, column.type, column.format)
         if column.missing is not None:
-            values[spellings.to_numpy(zero_copy_only=False) == column.missing] = np.nan
+            is_word = pc.equal(spellings, column.missing).fill_null(False)
+            values[is_word.to_numpy(zero_copy_only=False)] = np.nan
         return values[codes]
 
     def _typed(self, kind: str) -> np.ndarray:
@@ -126,17 +128,20 @@ class Cells:
         return np.where(np.isin(values, (0, 1)), values, np.nan) if kind == "boolean" else values
 
 
-def match_labels(spellings: Sequence[str | None], categories: Sequence[Label]) -> np.ndarray:
+def match_labels(spellings: text.Texts, categories: Sequence[Label]) -> np.ndarray:
     """Each spelling's index among the categories, or NaN. An exact match beats another spelling."""
-    exact = {text.spell(label): index for index, label in enumerate(categories)}
-    alike = {text.meaning(str(label)): index for label, index in reversed(exact.items())}
+    texts = pa.array(spellings, pa.large_string())
+    labels = pa.array(map(text.spell, categories), pa.large_string())
+    trim = pc.utf8_trim_whitespace
+    found = pc.coalesce(pc.index_in(texts, labels), pc.index_in(trim(texts), trim(labels)))
+    indices = found.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
-    def match(spelling: str | None) -> float:
-        if spelling is None:
-            return np.nan
-        return exact[spelling] if spelling in exact else alike.get(text.meaning(spelling), np.nan)
-
-    return np.fromiter(map(match, spellings), float, len(spellings))
+    meanings = enumerate(map(text.meaning, labels.to_pylist()))
+    numbers = {each: index for index, each in reversed(list(meanings)) if not isinstance(each, str)}
+    if numbers:
+        rest = np.flatnonzero(np.isnan(indices) & texts.is_valid().to_numpy(zero_copy_only=False))
+        indices[rest] = [numbers.get(text.meaning(s), np.nan) for s in texts.take(rest).to_pylist()]
+    return indices
 
 
 def read_frame(frame: Any) -> dict[str, Cells]:

@@ -157,10 +157,14 @@ def looks(texts: Texts) -> np.ndarray:
     unknown = np.arange(len(result))
     for decorated in (False, True):
         rest = _undecorated(_months_as_numbers(rest)) if decorated else rest
+        # One pass sets the words aside, so that they do not meet every pattern in turn.
+        is_typed = _mask(_fits(rest, "|".join(_PATTERNS.values())))
+        places, typed = unknown[is_typed], rest.filter(is_typed)
+        unknown, rest = unknown[~is_typed], rest.filter(~is_typed)
         for look, pattern in _PATTERNS.items():
-            fits = _mask(_fits(rest, pattern))
-            result[unknown[fits]] = look
-            unknown, rest = unknown[~fits], rest.filter(~fits)
+            fits = _mask(_fits(typed, pattern))
+            result[places[fits]] = look
+            places, typed = places[~fits], typed.filter(~fits)
     return result
 
 
@@ -201,10 +205,12 @@ def _microseconds(texts: pa.Array, order: str | None) -> np.ndarray:
     if order in ("day_first", "month_first"):
         swapped = r"\3-\2-\1" if order == "day_first" else r"\3-\1-\2"
         rewrites.append((r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})", swapped))
-    texts = _months_as_numbers(texts)
-    afternoon = _mask(_fits(texts, ".*[Pp][Mm]"))
+    afternoon = _mask(pc.ends_with(pc.ascii_lower(texts), "pm"))
+    is_odd = pc.invert(_fits(texts, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?"))
+    odd = _months_as_numbers(texts.filter(is_odd))
     for pattern, replacement in rewrites:
-        texts = pc.replace_substring_regex(texts, pattern, replacement)
+        odd = pc.replace_substring_regex(odd, pattern, replacement)
+    texts = pc.replace_with_mask(texts, is_odd, odd)
     iso = pc.if_else(_fits(texts, f"{_YEAR_FIRST}{_TIME}?"), texts, None).to_pandas()
     times = pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
     return from_datetime64(times.to_numpy(), "datetime") + afternoon * MICROSECONDS_A_DAY / 2

@@ -8,6 +8,7 @@ the values that the rules still allow.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -23,7 +24,7 @@ from dpsynth_jax.table.domain import Lattice, lattice_rows
 from dpsynth_jax.table.pieces import Pieces
 
 PLAIN_ROUNDS, GUIDED_ROUNDS = 12, 40
-CHUNK_CELLS = 2**22
+CHUNK_CELLS = 2**21
 # Values that the model rules out keep this much, for when the rules or a given row need them.
 LAST_RESORT = 1e-10
 
@@ -45,6 +46,16 @@ def check_satisfiable(rules: Sequence[Rule], schema: Mapping) -> None:
             )
     if not Constraints(rules, pieces).satisfiable(state):
         raise InputError("No row within the schema's domain can satisfy all the rules.")
+
+
+def _choose_component(rng: np.random.Generator, posterior: np.ndarray, n_rows: int) -> np.ndarray:
+    """With a posterior for each row, a block is drawn first, since running sums are slow."""
+    rows = np.arange(n_rows)
+    if len(posterior) == 1:
+        return _choose(rng, posterior, np.zeros_like(rows))
+    blocks = posterior.reshape(n_rows, -1, math.gcd(posterior.shape[1], 64))
+    block = _choose(rng, blocks @ np.ones(blocks.shape[2], np.float32), rows)
+    return block * blocks.shape[2] + _choose(rng, blocks[rows, block], rows)
 
 
 def _choose(rng: np.random.Generator, weights: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -91,6 +102,8 @@ class ColumnLaw:
         return self.bin == np.arange(self.probabilities.shape[1])[:, None]
 
     def _weights(self, options: Options) -> np.ndarray:
+        if ((options.low == options.high) | np.isinf(options.low) & np.isinf(options.high)).all():
+            return options.open * self.share  # No limit cuts through a piece of several.
         first, last = options.ends()
         part = (last - first + 1).clip(min=0) / (self.pieces.last - self.pieces.first + 1).clip(
             min=1
@@ -163,10 +176,11 @@ class Sampler:
         constraints, known = self._constraints, ~np.isnan(partial)
         state = constraints.narrow(self._given(partial))
         posterior = self._weights[None]
-        for index in {*constraints.columns, *self._wanted, *np.flatnonzero(known.any(axis=1))}:
+        informative = {*constraints.columns, *self._wanted, *np.flatnonzero(known.any(axis=1))}
+        for index in sorted(informative, key=lambda index: len(state[index].open)):
             posterior = posterior * self._laws[index].likelihood(state[index])
             posterior /= posterior.max(axis=1, keepdims=True).clip(min=1e-37)
-        component = _choose(rng, posterior, np.arange(n_rows) % len(posterior))
+        component = _choose_component(rng, posterior, n_rows)
 
         values, valid = np.empty((len(state), n_rows)), np.ones(n_rows, bool)
         for index in rng.permutation(len(state)):
