@@ -1,4 +1,4 @@
-"""Coverage through the curator's own releases at epsilon 1, where the paper's recipe falls short."""
+"""Coverage through the curator's own releases at epsilon 1, where the paper's recipe fails."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -99,6 +99,7 @@ def run(data: Path | None) -> pd.DataFrame:
             regression("Constant error variance", line(lambda x: 0.2), [0.4, 0.2], 1000),
             regression("Unequal error variance", fan, [0.4, 0.2], 10_000),
             regression("Unequal error variance", fan, [0.4, 0.2], 100_000),
+            regression("A 5% group with larger errors", rare_group, [0.1, 0.5], 10_000),
             regression("A 5% group with larger errors", rare_group, [0.1, 0.5], 50_000),
             regression("x and x^2", parabola, [0.2, 2, -2], 2000),
             coin_flips(),

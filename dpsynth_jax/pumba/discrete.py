@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 from numpyro.distributions import constraints
-from numpyro.distributions.util import promote_shapes, validate_sample
+from numpyro.distributions.util import promote_shapes
 
 from dpsynth_jax.pumba.distributions import StableTruncated, TruncatedGaussian, TruncatedLaplace
 from dpsynth_jax.pumba.variates import Shape
@@ -69,9 +69,9 @@ class RoundedTruncated(dist.Distribution):
     def _log_mass(self, value: Array) -> Array:
         return self._unrounded().log_share(self._upper_edge(value - 1), self._upper_edge(value))
 
-    @validate_sample
     def log_prob(self, value: ArrayLike) -> Array:
-        return self._log_mass(jnp.asarray(value, float))
+        value = jnp.asarray(value, float)
+        return jnp.where(self.support(value), self._log_mass(value), -jnp.inf)
 
 
 class TruncatedDiscreteLaplace(RoundedTruncated):

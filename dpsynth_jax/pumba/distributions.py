@@ -22,21 +22,25 @@ from dpsynth_jax.pumba.variates import Shape
 class BernsteinVonMises(dist.MultivariateNormal):
     """The large-sample posterior for each of a batch of estimates: normal, with its covariance.
 
-    Arguments are laid out as `linalg` has them, and draws are made from that layout directly.
+    Arguments are laid out as `linalg` has them, and draws are made from that layout directly. Any
+    `root` with root' root = covariance saves factorising it.
     """
 
-    pytree_data_fields = ("estimate", "factor")
+    pytree_data_fields = ("estimate", "root")
 
-    def __init__(self, estimate: linalg.Row, covariance: linalg.Matrix) -> None:
-        self.estimate, self.factor = linalg.as_row(estimate), linalg.cholesky(covariance)
-        loc, scale_tril = jnp.asarray(estimate).T, jnp.asarray(self.factor).T
+    def __init__(
+        self, estimate: linalg.Row, covariance: linalg.Matrix, root: linalg.Matrix | None = None
+    ) -> None:
+        factor = linalg.cholesky(covariance)
+        self.estimate, self.root = linalg.as_row(estimate), root or factor
+        loc, scale_tril = jnp.asarray(estimate).T, jnp.asarray(factor).T
         super().__init__(loc, scale_tril=scale_tril, validate_args=False)
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         if sample_shape:
             return super().sample(key, sample_shape)
         z = variates.normal(key, self.event_shape + self.batch_shape)
-        return jnp.asarray(linalg.add_multiples(self.estimate, z, self.factor)).T
+        return jnp.asarray(linalg.add_multiples(self.estimate, z, self.root)).T
 
 
 class Standardised(NamedTuple):

@@ -1,5 +1,6 @@
 """Step 1: draws of the confidential statistics, from the noise law restricted to their support."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,8 +14,9 @@ from dpsynth_jax.pumba.supports import Points, Support
 
 PROPOSALS_PER_DRAW = 64
 SWEEPS = 50
-# Small batches waste few proposals once the draws are nearly complete.
-BATCHES_PER_FILL = 4
+# Proposals in a batch, for each draw wanted. Small batches waste few once the draws are nearly
+# complete, and three of these suffice if nine proposals in ten are accepted.
+BATCH_SHARE = 0.38
 SMALLEST_BATCH = 64
 
 
@@ -34,7 +36,7 @@ def impute(
     """
     rejection_key, gibbs_key = variates.split(key)
     noisy, noise = noisy[:, None], noise[:, None]
-    batch = max(-(-count // BATCHES_PER_FILL), min(count, SMALLEST_BATCH))
+    batch = max(math.ceil(BATCH_SHARE * count), min(count, SMALLEST_BATCH))
 
     def add_batch(state: Filling) -> Filling:
         batch_key = variates.fold_in(rejection_key, state.batches)

@@ -48,7 +48,7 @@ def product(left: Matrix, right: Matrix) -> Matrix:
 def cholesky(matrix: Matrix) -> Matrix:
     """The upper factor U, with U'U = matrix.
 
-    A pivot lost to rounding, or negative, gives a row of zeros with next to nothing on the diagonal.
+    A pivot lost to rounding, or negative, gives a row of zeros, with a trace on the diagonal.
     """
     factor: Matrix = []
     for j, original in enumerate(matrix):
@@ -86,9 +86,14 @@ def back_solve(factor: Matrix, right: Any) -> list[Row]:
     return rows
 
 
+def inverse_root(factor: Matrix) -> Matrix:
+    """U'^-1, which is a root of the inverse of U'U."""
+    return forward_solve(factor, as_matrix(np.eye(len(factor))[..., None]))
+
+
 def inverse(factor: Matrix) -> Matrix:
     """The inverse of U'U."""
-    return back_solve(factor, forward_solve(factor, as_matrix(np.eye(len(factor))[..., None])))
+    return back_solve(factor, inverse_root(factor))
 
 
 def solve(matrices: Float[Array, "size size batch"], right: Float[Array, "size batch"]) -> Array:

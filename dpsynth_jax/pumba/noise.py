@@ -42,7 +42,7 @@ class Noise(abc.ABC):
         return -law.tail.decay(jnp.zeros(()), error / law.base_dist.scale)
 
     def __getitem__(self, index: object) -> Self:
-        return jax.tree.map(lambda parameter: parameter[index], self)
+        return jax.tree.map(lambda parameter: jnp.asarray(parameter)[index], self)
 
 
 @jax.tree_util.register_dataclass

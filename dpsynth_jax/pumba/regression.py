@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from dpsynth_jax.errors import InputError
@@ -33,7 +34,11 @@ class LeastSquares(Analysis):
         design = [row[:-1] for row in factor]
         estimate = linalg.back_solve(design, [row[-1] for row in factor])
         bread = linalg.inverse(design)
-        covariance = linalg.scaled(last[-1] ** 2 / (matrix[0][0] - len(design)), bread)
+        error_sd = last[-1] * lax.rsqrt(matrix[0][0] - len(design))
+        covariance = linalg.scaled(error_sd**2, bread)
+        if self.origin is None and self.residual_moments is None:
+            root = linalg.scaled(error_sd, linalg.inverse_root(design))
+            return BernsteinVonMises(estimate, covariance, root)
         if self.origin is not None:
             estimate[0] = linalg.add_multiples(
                 estimate[0] + self.origin[-1], -self.origin, estimate[1:]

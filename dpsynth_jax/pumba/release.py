@@ -34,7 +34,7 @@ RESIDUAL_SHARE = 0.1
 # Residuals are clamped no nearer than this many sds, and further out while the noise that this
 # costs stays under a set share of their sum of squares. So the clamp vanishes as rows are added.
 LEAST_CLAMP_SDS = 3.0
-RESIDUAL_NOISE_SHARE = 0.01
+RESIDUAL_NOISE_SHARE = 0.05
 
 
 @jax.tree_util.register_dataclass
@@ -164,7 +164,9 @@ def _release_moments(
     moments, noise, spent = _measure_products(moments_key, rows, cost * (1 - share), neighbours)
     spending, residual_moments = {"sums of products": spent}, None
     if sandwich:
-        slopes, clamp = _pilot_fit(moments, jnp.sqrt(noise.variance[0, 1]), cost.pure)
+        coming = privacy.calibrate(product_sensitivity(len(origin), neighbours), cost * share)
+        sds = jnp.sqrt(noise.variance[0, 1]), jnp.sqrt(coming.variance) / GRID
+        slopes, clamp = _pilot_fit(moments, *sds)
         residuals = rows[:, -1] - jnp.matmul(rows[:, :-1], slopes, precision="highest")
         scores = rows[:, :-1] * jnp.clip(residuals / clamp, -1, 1)[:, None]
         products, _, spent = _measure_products(residuals_key, scores, cost * share, neighbours)
@@ -174,13 +176,12 @@ def _release_moments(
     return MomentRelease(moments * units, noise, (lower, upper), origin, residual_moments, spending)
 
 
-def _pilot_fit(moments: Array, noise_sd: Array, pure: bool) -> tuple[Array, Array]:
+def _pilot_fit(moments: Array, noise_sd: Array, next_sd: Array) -> tuple[Array, Array]:
     """Coefficients and a clamp for their residuals, from the noisy moments alone."""
     matrix = linalg.floor_eigenvalues(moments, noise_sd)
     slopes = jnp.linalg.solve(matrix[:-1, :-1], matrix[:-1, -1])
     squares = matrix[-1, -1] - (slopes * matrix[:-1, -1]).sum()
     variance = (squares + 2 * noise_sd * (1 + (slopes**2).sum())) / matrix[0, 0]
-    next_sd = noise_sd * ((1 - RESIDUAL_SHARE) / RESIDUAL_SHARE) ** (1 if pure else 0.5)
     stretch = jnp.maximum(LEAST_CLAMP_SDS**2, RESIDUAL_NOISE_SHARE * matrix[0, 0] / next_sd)
     # The response's whole range is 2 in these units.
     return slopes, jnp.minimum(jnp.sqrt(variance * stretch), 2)

@@ -110,6 +110,9 @@ class Box(Support):
         points = noise.truncated(noisy, *self._bounds()).icdf(uniforms)
         return points, self.contains(points)
 
+    def sweep(self, key: Array, points: Points, noisy: Column, noise: Noise) -> Points:
+        return self.propose(key, noisy, noise, points.shape[1])[0]
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

@@ -7,13 +7,14 @@ keeps the digits that a distance from the centre would lose.
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax.scipy import special
 from jaxtyping import Array
 
 # Beyond this many sds the normal's tail is handled through its Mills ratio.
 TAIL = 4.0
-FRACTION_DEPTH = 30
+FRACTION_DEPTH = 24
 NEWTON_STEPS = 2
 LOG_SQRT_TAU = math.log(2 * math.pi) / 2
 
@@ -82,6 +83,7 @@ def _central_mass(a: Array, width: Array) -> Array:
     return _survival(a) - _survival(a + width)
 
 
+@jax.jit
 def _mills(z: Array) -> Array:
     """Survival function over density, for z >= TAIL, by Laplace's continued fraction."""
     inverse_square = 1 / z**2

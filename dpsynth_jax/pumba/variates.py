@@ -7,7 +7,6 @@ shaped in float32 from 32 bits each, so a normal stops at 6.2 sd.
 
 import functools
 import math
-import statistics
 from collections.abc import Callable
 
 import jax
@@ -15,15 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
+from scipy import special
 
 from dpsynth_jax.precision import require_x64
 
 Shape = tuple[int, ...]
 STRIDE = np.uint64(0x9E3779B97F4A7C15)
 SPLIT_STRIDE = np.uint64(0xD1B54A32D192ED03)
-# A float32's leading bits pick a knot of the normal's quantile function, and the rest interpolate.
-FRACTION_BITS = 16
-FIRST_KNOT, LAST_KNOT = (int(np.float32(x).view(np.int32)) >> FRACTION_BITS for x in (1, 2**31))
+# A float32's leading bits pick a bin of the normal's quantile function. The rest move the draw by
+# about a bin's width, so that draws do not tie.
+FRACTION_BITS, BIN_WIDTH = 13, 4e-4
+FIRST_BIN, LAST_BIN = (int(np.float32(x).view(np.int32)) >> FRACTION_BITS for x in (1, 2**31))
 
 
 def _mix(state: Array) -> Array:
@@ -36,6 +37,10 @@ def _seed(key: Array) -> Array:
     if key.dtype == jnp.uint64:
         return key
     require_x64()
+    words = jax.random.key_data(key).astype(jnp.uint64)
+    if words.shape == (2,):
+        # An ordinary key is a 64-bit seed already, and running its cipher would only cost time.
+        return _mix((words[0] << 32 | words[1]) + SPLIT_STRIDE)
     return jax.random.bits(key, (), jnp.uint64)
 
 
@@ -69,25 +74,21 @@ def uniform(key: Array, shape: Shape) -> Array:
 
 
 @functools.cache
-def _normal_knots() -> np.ndarray:
-    """|z| for each two-sided tail probability, on a grid that grows finer into the tail."""
-    bits = np.arange(FIRST_KNOT, LAST_KNOT + 2, dtype=np.int32) << FRACTION_BITS
-    tails = bits.view(np.float32).astype(float) / 2**32
-    return np.array([-statistics.NormalDist().inv_cdf(tail) for tail in tails], np.float32)
+def _normal_table() -> np.ndarray:
+    """|z| for each two-sided tail probability, in bins that grow finer into the tail."""
+    bits = (2 * np.arange(FIRST_BIN, LAST_BIN + 1, dtype=np.int32) + 1) << (FRACTION_BITS - 1)
+    return -special.ndtri(bits.view(np.float32) / 2**32)
 
 
 def normal(key: Array, shape: Shape) -> Array:
-    """By table look-up, within 1e-5 of the exact quantile and four times as fast."""
+    """By table look-up, within 0.001 of the exact quantile and five times as fast."""
 
     def look_up(odd: Array) -> Array:
         bits = lax.bitcast_convert_type(jnp.abs(odd), jnp.int32)
-        knot = (bits >> FRACTION_BITS) - FIRST_KNOT
+        table = jnp.asarray(_normal_table()).at[(bits >> FRACTION_BITS) - FIRST_BIN]
+        size = table.get(mode="promise_in_bounds", wrap_negative_indices=False)
         fraction = (bits & (2**FRACTION_BITS - 1)).astype(jnp.float32) * 2.0**-FRACTION_BITS
-        size, slope = (
-            jnp.asarray(table).at[knot].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for table in (_normal_knots(), np.diff(_normal_knots()))
-        )
-        return jnp.copysign(size + fraction * slope, odd)
+        return jnp.copysign(size + (0.5 - fraction) * BIN_WIDTH, odd)
 
     return _draw(key, shape, look_up)
 

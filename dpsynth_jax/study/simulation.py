@@ -56,9 +56,9 @@ class Design:
     level: float
 
     @per_release
-    def run(self, key: Array, epsilon: Array) -> list[Outcome]:
+    def run(self, keys: Array, epsilon: Array) -> list[Outcome]:
         # Every method sees the same release and key, so their differences are paired.
-        data_key, release_key, method_key = jax.random.split(key, 3)
+        data_key, release_key, method_key = keys
         data = self.generate(data_key, self.n)
         released = self.release(release_key, data, epsilon)
         truth = jnp.ravel(jnp.asarray(self.truth(data) if callable(self.truth) else self.truth))
@@ -85,9 +85,10 @@ def _run_batch(
     @jax.shard_map(mesh=mesh, in_specs=(split, shared, shared), out_specs=split, check_vma=False)
     def on_device(numbers: Array, key: Array, epsilon: Array) -> list[Outcome]:
         # A run's key follows from its number, so no result depends on how runs are batched.
-        return jax.vmap(lambda number: design.run(jax.random.fold_in(key, number), epsilon))(
+        keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(key, number), 3))(
             numbers
         )
+        return jax.vmap(design.run, (0, None))(keys, epsilon)
 
     return on_device(first + jnp.arange(batch * mesh.size), key, epsilon)
 

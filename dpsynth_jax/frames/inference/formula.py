@@ -63,7 +63,7 @@ def _levelled_column(factor: str, source: Source) -> str | None:
 
 def _expand(factor: str, source: Source) -> list[Variable]:
     if levelled := _levelled_column(factor, source):
-        return source.indicators(levelled)
+        return source.indicators(levelled, factor)
     if factor in source.cells or factor.isidentifier():
         return [source.numbers(factor)]
     if match := CALL.fullmatch(factor):

@@ -84,11 +84,11 @@ class Source:
             raise InputError(f"Column {name!r} has too many values for levels: bin it first.")
         return list(range(int(lower), int(upper) + 1)), np.rint(values) - lower
 
-    def indicators(self, name: str) -> list[Variable]:
+    def indicators(self, name: str, prefix: str) -> list[Variable]:
         """One for each level but the first."""
         labels, codes = self.levels(name)
         missing = np.where(np.isnan(codes), np.nan, 0)
         return [
-            Variable(f"{name}[T.{label}]", (codes == code) + missing, 0, 1)
+            Variable(f"{prefix}[T.{label}]", (codes == code) + missing, 0, 1)
             for code, label in enumerate(labels)
         ][1:]
