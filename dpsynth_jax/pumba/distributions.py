@@ -29,18 +29,20 @@ class BernsteinVonMises(dist.MultivariateNormal):
     pytree_data_fields = ("estimate", "root")
 
     def __init__(
-        self, estimate: linalg.Row, covariance: linalg.Matrix, root: linalg.Matrix | None = None
+        self, estimate: linalg.Vector, covariance: linalg.Matrix, root: linalg.Matrix = None
     ) -> None:
-        factor = linalg.cholesky(covariance)
-        self.estimate, self.root = linalg.as_row(estimate), root or factor
+        factor = linalg.cholesky(linalg.as_matrix(covariance))
+        self.estimate, self.root = estimate, factor if root is None else root
         loc, scale_tril = jnp.asarray(estimate).T, jnp.asarray(factor).T
         super().__init__(loc, scale_tril=scale_tril, validate_args=False)
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         if sample_shape:
             return super().sample(key, sample_shape)
-        z = variates.normal(key, self.event_shape + self.batch_shape)
-        return jnp.asarray(linalg.add_multiples(self.estimate, z, self.root)).T
+        errors = linalg.combine(
+            variates.normal(key, self.event_shape + self.batch_shape), self.root
+        )
+        return jnp.stack([a + b for a, b in zip(self.estimate, errors, strict=True)]).T
 
 
 class Standardised(NamedTuple):

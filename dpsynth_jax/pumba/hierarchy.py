@@ -90,11 +90,8 @@ def impute_rates(
         root = jnp.linalg.cholesky(covariance)
         guess = mean + _times(root, variates.normal(prior_key, (size, rows)))
         shocks = variates.normal(noise_key, (len(observed.loadings), rows))
-        noise = linalg.add_multiples(
-            MISSING_SD * observed.missing * variates.normal(missing_key, (size, rows)),
-            shocks,
-            list(observed.loadings),
-        )
+        noise = linalg.combine(shocks, observed.loadings)
+        noise += MISSING_SD * observed.missing * variates.normal(missing_key, (size, rows))
         surprise = observed.values - guess - noise
         pull = linalg.solve(covariance[..., None] + noise_covariance, surprise)
         imputed = guess + _times(covariance, pull)

@@ -1,13 +1,11 @@
 """Linear algebra on many small matrices at once, with the batch on the last axis.
 
-LAPACK takes such matrices one at a time; working a row at a time across the batch vectorises. A
-matrix here is a list of rows. A long row is one array. A short row is a list of its entries, so
-that tiny matrices compile to closed forms: XLA cannot vectorise slices of a fused concatenation.
-`jax.tree.map` lets one piece of code serve both.
+LAPACK takes such matrices one at a time; eliminating across the whole batch vectorises. A matrix of
+up to `SHORT` rows is a nested list of its entries, which compiles to a closed form. A larger one is
+an array under a loop, whose compile time does not grow with it. Both index as `matrix[i][j]`.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,33 +14,64 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-Row = Any
-Matrix = list[Row]
-SHORT = 4
+Vector = Any
+Matrix = Any
+SHORT = 3
 ROUNDING, TINY = 2e-16, 1e-290
 
 
-def as_row(entries: Any) -> Row:
-    return list(entries) if len(entries) <= SHORT else jnp.asarray(entries)
+def as_matrix(matrix: Matrix) -> Matrix:
+    return [list(row) for row in matrix] if len(matrix) <= SHORT else jnp.asarray(matrix)
 
 
-def as_matrix(array: Any) -> Matrix:
-    return [as_row(row) for row in array]
+def split_last(factor: Matrix) -> tuple[Matrix, Vector, Array]:
+    """All but the last row and column, the last column above the corner, and the corner."""
+    if isinstance(factor, list):
+        return [row[:-1] for row in factor[:-1]], [row[-1] for row in factor[:-1]], factor[-1][-1]
+    return as_matrix(factor[:-1, :-1]), factor[:-1, -1], factor[-1, -1]
 
 
-def scaled(weight: Any, row: Row) -> Row:
-    return jax.tree.map(lambda entry: weight * entry, row)
+def scaled(weight: Any, entries: Any) -> Any:
+    return jax.tree.map(lambda entry: weight * entry, entries)
 
 
-def add_multiples(start: Row, weights: Any, rows: Sequence[Row]) -> Row:
-    """`start` plus the sum of weights[j] * rows[j]."""
-    for j, row in enumerate(rows):
-        start = jax.tree.map(jnp.add, start, scaled(weights[j], row))
-    return start
+def combine(weights: Vector, rows: Matrix) -> Vector:
+    """The sum of weights[j] * rows[j]."""
+    if not isinstance(rows, list):
+        return (jnp.asarray(weights)[:, None] * rows).sum(0)
+    return [sum(weights[j] * entry for j, entry in enumerate(c)) for c in zip(*rows, strict=True)]
 
 
-def product(left: Matrix, right: Matrix) -> Matrix:
-    return [add_multiples(scaled(row[0], right[0]), row[1:], right[1:]) for row in left]
+def product(*matrices: Matrix) -> Array:
+    result = jnp.asarray(matrices[0])
+    for matrix in matrices[1:]:
+        result = jnp.einsum("ij...,jk...->ik...", result, jnp.asarray(matrix), precision="highest")
+    return result
+
+
+def gram(root: Matrix) -> Array:
+    """root' root."""
+    return product(jnp.asarray(root).swapaxes(0, 1), root)
+
+
+def _eliminate(matrix: Matrix, step: Callable[[Any, Any], tuple[Any, Any]]) -> Matrix:
+    """For each j, `step(j, row)` gives a finished row j, and its multiple in each later row."""
+    size = len(matrix)
+    if isinstance(matrix, list):
+        rows = list(matrix)
+        for j in range(size):
+            rows[j], multiples = step(j, rows[j])
+            for i in range(j + 1, size):
+                rows[i] = jax.tree.map(jnp.subtract, rows[i], scaled(multiples[i], rows[j]))
+        return rows
+
+    def advance(j: Array, rows: Array) -> Array:
+        row, multiples = step(j, rows[j])
+        order = jnp.arange(size)[:, None, None]
+        reduced = jnp.where(order > j, rows - multiples[:, None] * row, rows)
+        return jnp.where(order == j, row, reduced)
+
+    return lax.fori_loop(0, size, advance, matrix)
 
 
 def cholesky(matrix: Matrix) -> Matrix:
@@ -50,50 +79,31 @@ def cholesky(matrix: Matrix) -> Matrix:
 
     A pivot lost to rounding, or negative, gives a row of zeros, with a trace on the diagonal.
     """
-    factor: Matrix = []
-    for j, original in enumerate(matrix):
-        row = add_multiples(original, [-earlier[j] for earlier in factor], factor)
-        least = jnp.maximum(ROUNDING * jnp.abs(original[j]), TINY)
-        pivot = jnp.maximum(row[j], least)
-        inverse_root = lax.rsqrt(pivot)
-        offsets = np.arange(len(matrix)).reshape(-1, *[1] * pivot.ndim) - j
-        beyond = jax.tree.map(
-            functools.partial(_right_of_pivot, row[j] > least, pivot), as_row(offsets), row
+    size = len(matrix)
+    columns = list(range(size)) if isinstance(matrix, list) else np.arange(size)[:, None]
+
+    def step(j: Any, row: Vector) -> tuple[Vector, Vector]:
+        least = jnp.maximum(ROUNDING * jnp.abs(matrix[j][j]), TINY)
+        pivot, usable = jnp.maximum(row[j], least), row[j] > least
+        kept = jax.tree.map(
+            lambda k, entry: jnp.where(k == j, pivot, jnp.where((k > j) & usable, entry, 0)),
+            columns,
+            row,
         )
-        factor.append(scaled(inverse_root, beyond))
-    return factor
+        finished = scaled(lax.rsqrt(pivot), kept)
+        return finished, finished
 
-
-def _right_of_pivot(usable: Array, pivot: Array, offset: Any, entry: Array) -> Array:
-    return jnp.where(offset == 0, pivot, jnp.where((offset > 0) & usable, entry, 0))
-
-
-def forward_solve(factor: Matrix, right: Any) -> list[Row]:
-    """The rows of U'^-1 right."""
-    rows: list[Row] = []
-    for i in range(len(factor)):
-        rest = add_multiples(right[i], [-earlier[i] for earlier in factor[:i]], rows)
-        rows.append(scaled(1 / factor[i][i], rest))
-    return rows
-
-
-def back_solve(factor: Matrix, right: Any) -> list[Row]:
-    """The rows of U^-1 right."""
-    rows: list[Row] = []
-    for i in reversed(range(len(factor))):
-        rest = add_multiples(right[i], scaled(-1, factor[i][i + 1 :]), rows)
-        rows.insert(0, scaled(1 / factor[i][i], rest))
-    return rows
+    return _eliminate(matrix, step)
 
 
 def inverse_root(factor: Matrix) -> Matrix:
-    """U'^-1, which is a root of the inverse of U'U."""
-    return forward_solve(factor, as_matrix(np.eye(len(factor))[..., None]))
-
-
-def inverse(factor: Matrix) -> Matrix:
-    """The inverse of U'U."""
-    return back_solve(factor, inverse_root(factor))
+    """U'^-1, whose `gram` is the inverse of U'U."""
+    eye, zeros = np.eye(len(factor)), jnp.zeros_like(factor[0][0])
+    if isinstance(factor, list):
+        identity = jax.tree.map(lambda entry: entry + zeros, eye.tolist())
+    else:
+        identity = eye[..., None] + zeros
+    return _eliminate(identity, lambda j, row: (scaled(1 / factor[j][j], row), factor[j]))
 
 
 def solve(matrices: Float[Array, "size size batch"], right: Float[Array, "size batch"]) -> Array:

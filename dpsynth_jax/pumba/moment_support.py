@@ -56,7 +56,7 @@ class MomentSupport(Support):
     def matrix(self, points: Points) -> linalg.Matrix:
         corner = [] if self.n is None else [jnp.broadcast_to(self.n, points.shape[1:])]
         if self.size > linalg.SHORT:
-            return list(jnp.vstack([*corner, points])[triangle_positions(self.size)])
+            return jnp.vstack([*corner, points])[triangle_positions(self.size)]
         triangle = [*corner, *points]
         return [[triangle[k] for k in row] for row in triangle_positions(self.size)]
 
@@ -149,6 +149,6 @@ class MomentSupport(Support):
             inverse -= row_i[:, None] * with_i + row_j[:, None] * with_j
             return points.at[index].add(move), slacks + gains[:, index, None] * move, inverse
 
-        inverse = jnp.asarray(linalg.inverse(linalg.cholesky(self.matrix(points))))
+        inverse = linalg.gram(linalg.inverse_root(linalg.cholesky(self.matrix(points))))
         start = (points, self._all_slacks(points), inverse)
         return lax.fori_loop(0, len(points), redraw, start)[0]

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.pumba import checks, linalg, variates
+from dpsynth_jax.pumba import checks, variates
 from dpsynth_jax.pumba.batching import per_release
 from dpsynth_jax.pumba.distributions import BernsteinVonMises
 from dpsynth_jax.pumba.hierarchy import impute_rates
@@ -103,8 +103,7 @@ def least_squares(values: Float[Array, "rates rows"]) -> tuple[Array, Array, Arr
 
 
 def _fit_each(imputed: Array, sandwich: bool) -> BernsteinVonMises:
-    estimates, *covariances = (jnp.moveaxis(x, 0, -1) for x in lax.map(least_squares, imputed))
-    classical, robust = map(linalg.as_matrix, covariances)
+    estimates, classical, robust = (jnp.moveaxis(x, 0, -1) for x in lax.map(least_squares, imputed))
     return BernsteinVonMises(estimates, widen(classical, robust) if sandwich else classical)
 
 

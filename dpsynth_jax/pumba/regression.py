@@ -19,6 +19,7 @@ from dpsynth_jax.pumba.sampler import Analysis, two_step
 from dpsynth_jax.pumba.supports import Points
 
 Bounds = tuple[Any, Any]
+Covariances = Float[Array, "parameters parameters draws"]
 
 
 @jax.tree_util.register_dataclass
@@ -30,49 +31,38 @@ class LeastSquares(Analysis):
 
     def analyse(self, points: Points) -> BernsteinVonMises:
         matrix = self.support.matrix(points)
-        *factor, last = linalg.cholesky(matrix)
-        design = [row[:-1] for row in factor]
-        estimate = linalg.back_solve(design, [row[-1] for row in factor])
-        bread = linalg.inverse(design)
-        error_sd = last[-1] * lax.rsqrt(matrix[0][0] - len(design))
-        covariance = linalg.scaled(error_sd**2, bread)
+        design, projection, root_rss = linalg.split_last(linalg.cholesky(matrix))
+        root = linalg.inverse_root(design)
+        estimate = linalg.combine(projection, root)
+        error_sd = root_rss * lax.rsqrt(matrix[0][0] - len(design))
+        bread = linalg.gram(root)
         if self.origin is None and self.residual_moments is None:
-            root = linalg.scaled(error_sd, linalg.inverse_root(design))
-            return BernsteinVonMises(estimate, covariance, root)
-        if self.origin is not None:
-            estimate[0] = linalg.add_multiples(
-                estimate[0] + self.origin[-1], -self.origin, estimate[1:]
-            )
-            covariance = self._move_intercept(covariance)
+            return BernsteinVonMises(estimate, error_sd**2 * bread, linalg.scaled(error_sd, root))
+
+        # The intercept moves from the origin of the sums to that of the data.
+        origin = jnp.zeros(len(design)) if self.origin is None else self.origin
+        move = jnp.eye(len(design)).at[0, 1:].set(-origin[:-1])
+        estimate = (
+            jnp.matmul(move, jnp.asarray(estimate), precision="highest").at[0].add(origin[-1])
+        )
+        moved = linalg.product(move, bread)
+        covariance = error_sd**2 * linalg.product(moved, move.T)
         if self.residual_moments is not None:
             units = jnp.append(1.0, self.support.upper - self.support.lower)[:-1]
             units = jnp.outer(units, units)
-            nearest = linalg.floor_eigenvalues(self.residual_moments / units, 0.0) * units
-            meat = linalg.as_matrix(nearest[..., None])
-            sandwich = linalg.product(linalg.product(bread, meat), bread)
-            covariance = widen(covariance, self._move_intercept(sandwich))
+            meat = linalg.floor_eigenvalues(self.residual_moments / units, 0.0) * units
+            covariance = widen(covariance, linalg.product(moved, meat, moved.swapaxes(0, 1)))
         return BernsteinVonMises(estimate, covariance)
 
-    def _move_intercept(self, covariance: linalg.Matrix) -> linalg.Matrix:
-        if self.origin is None:
-            return covariance
-        move = jnp.eye(len(covariance)).at[0, 1:].set(-self.origin[:-1])
-        moved = linalg.product(linalg.as_matrix(move[..., None]), covariance)
-        return linalg.product(moved, linalg.as_matrix(move.T[..., None]))
 
-
-def widen(classical: linalg.Matrix, sandwich: linalg.Matrix) -> linalg.Matrix:
+def widen(classical: Covariances, sandwich: Covariances) -> Covariances:
     """The sandwich, topped up with the classical covariance wherever its variance is smaller.
 
     A sandwich is consistent but noisy, and too small as often as too large. The larger of the two
     variances covers whether or not the errors' variance is constant.
     """
-    shortfalls = [1 - sandwich[j][j] / classical[j][j] for j in range(len(classical))]
-    weights = linalg.as_row([jnp.sqrt(jnp.fmax(each, 0)) for each in shortfalls])
-    return [
-        linalg.add_multiples(sandwich[j], [weights[j]], [jax.tree.map(jnp.multiply, weights, row)])
-        for j, row in enumerate(classical)
-    ]
+    weights = jnp.sqrt(jnp.fmax(1 - jnp.diagonal(sandwich) / jnp.diagonal(classical), 0)).T
+    return sandwich + weights[:, None] * weights * classical
 
 
 def infer_mean(

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Float
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.pumba import checks, linalg, variates
+from dpsynth_jax.pumba import checks, variates
 from dpsynth_jax.pumba.batching import per_release
 from dpsynth_jax.pumba.distributions import BernsteinVonMises
 from dpsynth_jax.pumba.imputation import impute
@@ -57,7 +57,7 @@ class Model(Analysis):
     def analyse(self, points: Points) -> dist.Distribution:
         if self.estimator is not None and self.posterior is None:
             estimates, covariances = jax.vmap(self._estimate, -1, -1)(points)
-            return BernsteinVonMises(estimates, linalg.as_matrix(covariances))
+            return BernsteinVonMises(estimates, covariances)
         if self.posterior is not None and self.estimator is None:
             return _Mapped(self.posterior, points)
         raise InputError("A model needs either an estimator or a posterior, and not both.")

@@ -112,13 +112,13 @@ def _draw_parameters(
     gammas, z = variates.gamma(gamma_key, 1 + n / 2, (2,)), variates.normal(normal_key, (3,))
 
     ridge = 1 / prior.coefficient_variance
-    factor = linalg.cholesky([[n + ridge, x], [x, xx + ridge]])
-    projection = linalg.forward_solve(factor, [y, xy])
+    root = linalg.inverse_root(linalg.cholesky([[n + ridge, x], [x, xx + ridge]]))
+    projection = [row[0] * y + row[1] * xy for row in root]
     tau = gammas[0] / (prior.tau_rate + (yy - projection[0] ** 2 - projection[1] ** 2) / 2)
     shifted = [projection[j] + z[j] * lax.rsqrt(tau) for j in range(2)]
-    intercept, slope = linalg.back_solve(factor, shifted)
+    intercept, slope = linalg.combine(shifted, root)
 
     precision = 1 + n * phi
     mu = phi * x / precision + z[2] * lax.rsqrt(precision)
     phi = gammas[1] / (prior.phi_rate + (xx - 2 * mu * x + n * mu**2) / 2)
-    return Parameters(intercept, slope, tau, mu, phi), linalg.back_solve(factor, projection)
+    return Parameters(intercept, slope, tau, mu, phi), linalg.combine(projection, root)
