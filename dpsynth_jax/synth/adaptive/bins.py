@@ -1,5 +1,7 @@
 """Merge each column's leaves into bins, and its bins into coarser views. It is post-processing."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,19 +9,22 @@ from jaxtyping import Array, Float, Float64, Int32
 
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, NONE, Layout
-from dpsynth_jax.synth.columns import MISSING, Columns
+from dpsynth_jax.synth.columns import MISSING, Columns, partition
+from dpsynth_jax.synth.columns.leaves import widths_of
 from dpsynth_jax.table.driver import take
 
 # A listed value that the column stage found empty keeps a bin, in case later counts disagree.
 EMPTY_COUNT = 0.5
 MISSING_PRIORITY = 4.0
+EXTRA_LEAVES = 128
+CUT_POWER = 0.7
 
 
 @pytree
 class Bins:
     """Bins are numbered through all columns, and a column may leave its last ones empty.
 
-    `order` lists each column's leaves so that every bin and every group is a run of them.
+    `order` lists each column's leaves so that every bin is a run of them.
     `groups[view, bin]` counts from 0 within the bin's column.
     """
 
@@ -28,8 +33,8 @@ class Bins:
     of_leaf: Int32[Array, "columns leaves"]
     groups: Int32[Array, "views bins"]
 
-    def total(self, by_leaf: Float[Array, "columns leaves"]) -> Float[Array, " bins"]:
-        return jax.ops.segment_sum(by_leaf.ravel(), self.of_leaf.ravel(), self.layout.n_bins)
+    def total(self, by_leaf: Float[Array, "columns leaves n"]) -> Float[Array, "bins n"]:
+        return jnp.zeros((self.layout.n_bins, by_leaf.shape[-1])).at[self.of_leaf].add(by_leaf)
 
     def coarsen(self, by_bin: Float[Array, "bins n"]) -> Float[Array, "features n"]:
         """Add rows up into features. The constant one gets 0."""
@@ -53,11 +58,37 @@ def leaf_masses(columns: Columns) -> Float64[Array, "columns leaves"]:
     return jnp.maximum(columns.counts, EMPTY_COUNT * possible)
 
 
+def refine(columns: Columns) -> Columns:
+    """Cut wide leaves evenly, so that a bin can end within what the column stage found flat."""
+    if columns.domain.flags("labelled").all():
+        return columns
+    starts = jnp.pad(columns.starts, ((0, 0), (0, EXTRA_LEAVES)), mode="edge")
+    counts, widths = jnp.pad(columns.counts, ((0, 0), (0, EXTRA_LEAVES))), widths_of(starts)
+    wide = counts * (widths > 1)
+    extra = (EXTRA_LEAVES * wide / (wide.sum(axis=1, keepdims=True) + 1)).astype(jnp.int64)
+    branches = jnp.minimum(1 + extra, widths).at[:, MISSING].set(1)
+    starts, parent = jax.vmap(partition.split)(starts, branches)
+    portion = jnp.where(
+        take(widths, parent) > 0, widths_of(starts) / take(widths, parent).clip(min=1), 1
+    )
+    return dataclasses.replace(columns, starts=starts, counts=take(counts, parent) * portion)
+
+
+def reweigh(columns: Columns, bins: Bins, shares: Float[Array, " bins"]) -> Columns:
+    """Scale each bin's leaves to the model's share, which the tables have sharpened."""
+    by_leaf = jnp.stack([columns.counts, leaf_masses(columns)], axis=-1)
+    totals = bins.total(by_leaf)[bins.of_leaf]
+    parts = by_leaf / totals.clip(min=1e-300)
+    counts = jnp.where(totals[..., 0] > 0, parts[..., 0], parts[..., 1]) * shares[bins.of_leaf]
+    counts *= columns.n_rows / counts.sum(axis=1, keepdims=True)
+    return dataclasses.replace(columns, counts=counts)
+
+
 def _cut_times(masses: Array, priority: Array, n_cuts: int) -> Int32[Array, "columns leaves"]:
     """When a cut is made before each leaf, or `n_cuts` if never.
 
-    Each cut adds the most to the sum of the parts' root masses. That halves an even run, and
-    soon sets a heavy value apart.
+    Each cut adds the most to the sum of the parts' masses to CUT_POWER. That halves an even run,
+    and soon sets a heavy value apart.
     """
     place = np.arange(masses.shape[1], dtype=np.int32)
     # Integers, so that an empty side is exactly empty.
@@ -68,7 +99,7 @@ def _cut_times(masses: Array, priority: Array, n_cuts: int) -> Int32[Array, "col
     def cut(time: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         times, low, high = state
         left, right = ((side).astype(jnp.float32) for side in (before - low, high - before))
-        gain = priority * (jnp.sqrt(left) + jnp.sqrt(right) - jnp.sqrt(left + right))
+        gain = priority * (left**CUT_POWER + right**CUT_POWER - (left + right) ** CUT_POWER)
         gain = jnp.where((left > 0) & (masses > 0), gain, -1)
         best = jnp.where(gain.max(axis=1) < 0, 0, gain.argmax(axis=1))[:, None]
         at = take(before, best)

@@ -8,24 +8,26 @@ groups, and last a constant. That one belongs to column NONE, which pads a table
 import functools
 import math
 
+import jax
 import numpy as np
+from jaxtyping import Array
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.pytree import pytree, static
-from dpsynth_jax.synth.adaptive.workload import MAX_WAY, Workload
+from dpsynth_jax.synth.adaptive.workload import NO_WORKLOAD, Workload
 from dpsynth_jax.table.domain import ColumnShape, Domain
 
 NONE = -1
 NUMERIC_BINS = 32
 COARSE_GROUPS = (16, 8, 4)
-N_VIEWS = 1 + len(COARSE_GROUPS)
+N_VIEWS, SIDE = 1 + len(COARSE_GROUPS), COARSE_GROUPS[0]
 # The most bins that a column may have: the first of these that keeps within MAX_FEATURES.
 BIN_CAPS = (512, 256, 128, 64, 32, 24, 16)
 MAX_COLUMNS, MAX_FEATURES = 256, 7_200
 MAX_REQUIRED_BINS, MAX_REQUIRED_CELLS = 2_048, 2**21
 
-COMPONENTS, FITS, ROUNDS = 256, 8, 6
-MAX_TABLES_PER_COLUMN = 24
+COMPONENTS, FITS, ROUNDS = 256, 8, 7
+MAX_PICKS_PER_COLUMN, MAX_TURNS, PROPOSALS_PER_COLUMN = 4, 64, 16
 TILE, MIN_TABLE_TILES = 8, 32
 
 
@@ -34,6 +36,7 @@ class Layout:
     """`widths` are the columns' numbers of bins."""
 
     widths: tuple[int, ...] = static()
+    unordered: tuple[bool, ...] = static()
 
     @property
     def n_columns(self) -> int:
@@ -81,18 +84,29 @@ class Layout:
         return int(self.starts[NONE, 0]) + 1
 
     @property
-    def picks(self) -> int:
-        """The most tables that one round measures."""
-        return min(math.ceil(MAX_TABLES_PER_COLUMN * self.n_columns / ROUNDS), self.n_pairs)
+    def turn_picks(self) -> int:
+        """Tables are picked in turns of this many."""
+        return math.ceil(MAX_PICKS_PER_COLUMN * self.n_columns / MAX_TURNS)
+
+    @property
+    def turns(self) -> int:
+        """The most turns in one round."""
+        return min(MAX_PICKS_PER_COLUMN * self.n_columns, self.n_pairs) // self.turn_picks
+
+    @property
+    def slots(self) -> int:
+        """Room for the tables of one round, which may be one for each column."""
+        return max(self.turns * self.turn_picks, self.n_columns)
 
     @property
     def table_tiles(self) -> int:
         """The most tiles in a selected table: the widest column fits beside 8 groups."""
         return max(MIN_TABLE_TILES, math.ceil(max(self.widths) / TILE))
 
-    def cells(self, columns: tuple[int, ...]) -> int:
-        """The size of a table at view 0."""
-        return math.prod(self.widths[column] for column in columns)
+    def over_column(self, by_bin: Array) -> Array:
+        """For each bin, the sum over its column's bins."""
+        sums = jax.ops.segment_sum(by_bin, self.owners, self.n_columns, indices_are_sorted=True)
+        return sums[self.owners]
 
 
 def check_columns(n_columns: int) -> None:
@@ -111,14 +125,15 @@ def _width(shape: ColumnShape, cap: int) -> int:
 def plan_layout(shapes: tuple[ColumnShape, ...], workload: Workload) -> Layout:
     """The finest layout within the limits. Past its cap, a column's rare categories merge."""
     check_columns(len(shapes))
+    unordered = tuple(not shape.ordered for shape in shapes)
     for cap in BIN_CAPS:
         widths = [_width(shape, cap) for shape in shapes]
-        if Layout(tuple(widths)).n_features <= MAX_FEATURES:
+        if Layout(tuple(widths), unordered).n_features <= MAX_FEATURES:
             break
     allowed = sum(widths) + MAX_REQUIRED_BINS
     for column in dict.fromkeys(c for columns, _ in workload.required for c in columns):
         widths[column] = _width(shapes[column], widths[column] + allowed - sum(widths))
-    layout = Layout(tuple(widths))
+    layout = Layout(tuple(widths), unordered)
     if (cells := _required_cells(layout, workload)) > MAX_REQUIRED_CELLS:
         raise InputError(
             f"The required marginals need {cells:,} cells (their number times the largest), and "
@@ -128,20 +143,16 @@ def plan_layout(shapes: tuple[ColumnShape, ...], workload: Workload) -> Layout:
 
 
 def _required_cells(layout: Layout, workload: Workload) -> int:
-    sizes = [layout.cells(columns) for columns, _ in workload.required]
+    """Each required table is stored in as many cells as the largest."""
+    sizes = [math.prod(layout.widths[c] for c in columns) for columns, _ in workload.required]
     return len(sizes) * max(sizes, default=0)
 
 
-def padded(columns: tuple[int, ...]) -> tuple[int, ...]:
-    return columns + (NONE,) * (MAX_WAY - len(columns))
-
-
-def memory_needed(domain: Domain, workload: Workload | None = None) -> int:
+def memory_needed(domain: Domain, workload: Workload = NO_WORKLOAD) -> int:
     """A bound on the bytes that one fit takes, besides 2 for each cell of the table."""
-    workload = workload or Workload()
     layout = plan_layout(domain.shapes, workload)
     leaves = max(1_024, *(shape.size or 0 for shape in domain.shapes))
-    round_cells = layout.picks * layout.table_tiles * TILE**2
+    round_cells = layout.slots * layout.table_tiles * TILE**2
     return (
         2**27
         + 32 * layout.n_features**2

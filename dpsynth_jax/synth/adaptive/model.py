@@ -10,22 +10,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float32, Key
 
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, total_cost
 from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.synth.adaptive import mixture, schedule
-from dpsynth_jax.synth.adaptive.bins import Bins, make_bins
+from dpsynth_jax.synth.adaptive.bins import Bins, make_bins, refine, reweigh
+from dpsynth_jax.synth.adaptive.evidence import gather_evidence
 from dpsynth_jax.synth.adaptive.layout import COMPONENTS, FITS, ROUNDS, plan_layout
-from dpsynth_jax.synth.adaptive.rounds import Setting, measure_required, run_round
-from dpsynth_jax.synth.adaptive.selection import turn_count
+from dpsynth_jax.synth.adaptive.mixture import Mixture
+from dpsynth_jax.synth.adaptive.refit import refit, scatter
+from dpsynth_jax.synth.adaptive.rounds import Knowledge, Setting, measure_required, run_round
+from dpsynth_jax.synth.adaptive.schedule import plan_effort, share_budget
 from dpsynth_jax.synth.adaptive.tables import Measured, bin_rows, count_pairs
-from dpsynth_jax.synth.adaptive.workload import Workload, resolve
+from dpsynth_jax.synth.adaptive.workload import NO_WORKLOAD, Workload, resolve
 from dpsynth_jax.synth.columns import Columns, fit_columns, stratified_uniforms
-from dpsynth_jax.synth.columns.draw import UNIT
+from dpsynth_jax.synth.columns.draw import UNIT_BITS
 from dpsynth_jax.table import Table
 
 # Marks, symmetrically, the pairs of bins that no row may hold together.
@@ -37,7 +38,8 @@ class Adaptive:
     """A row picks a component by `weights`, then each column's bin by its `probabilities`.
 
     `required` holds the workload's required tables, and `selected` the others, with a first axis
-    for the round. Both are raw: exact counts plus noise. Each is None where there are none.
+    for the round, where round 0 holds each column alone. Both are raw: exact counts plus noise.
+    Each is None where there are none.
     """
 
     columns: Columns
@@ -74,11 +76,48 @@ def fit(
     return spend(key, table, cost, Neighbours(neighbours), resolved, forbid)
 
 
-def _uniforms(stage: Array, streams: int) -> Float32[Array, "streams components"]:
+def _uniforms(stage: Array, n_bins: int) -> Float32[Array, "bins components"]:
     """Randomness for post-processing. It need not be secret, so no key is spent on compiling it."""
     bits = COMPONENTS.bit_length() - 1
-    draws = stratified_uniforms(jnp.uint64(1), streams, stage * COMPONENTS, COMPONENTS, bits)
-    return (draws / UNIT).astype(jnp.float32)
+    draws = stratified_uniforms(jnp.uint64(1), n_bins, stage * COMPONENTS, COMPONENTS, bits)
+    return ((draws >> (UNIT_BITS - 23)).astype(jnp.float32) + 0.5) * 2**-23
+
+
+def _run_stages(
+    keys: Key[Array, "rounds keys"], setting: Setting, known: Knowledge, budget: Cost
+) -> tuple[Bins, Mixture, Any]:
+    """One scan, so that the optimiser compiles once: the rounds, then fits from fresh starts."""
+    layout, effort, n_rounds = known.bins.layout, setting.effort, len(keys)
+    flat = jnp.zeros((layout.n_bins, COMPONENTS), jnp.float32)
+    start = known, scatter(setting.evidence, flat, layout)
+
+    @jax.jit  # Traced once, for its shape and for the loop.
+    def advance(stage: Array, known: Knowledge, mixture: Mixture, uniforms: Array) -> tuple:
+        return run_round(keys[stage], stage, setting, known, mixture, uniforms, budget)
+
+    def rest(*arguments: Any) -> tuple:
+        record = advance.eval_shape(*arguments)[1]
+        return arguments[1], jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), record)
+
+    def run_stage(state: tuple, stage: Array) -> tuple[tuple, tuple]:
+        (known, mixture), uniforms, record = state, _uniforms(stage, layout.n_bins), None
+        if n_rounds:
+            known, record = jax.lax.cond(stage < n_rounds, advance, rest, stage, *state, uniforms)
+        # The last round's fit is the first of the final ones.
+        is_final = stage >= n_rounds - 1
+        keep_or_restart = functools.partial(jnp.where, is_final | (stage == 0))
+        mixture = jax.tree.map(
+            keep_or_restart, scatter(setting.evidence, uniforms, layout), mixture
+        )
+        steps = jnp.where(is_final, effort.final_steps, effort.round_steps)
+        mixture = refit(mixture, setting.evidence, known.tiles, known.bins, steps)
+        return (known, mixture), (mixture, record)
+
+    stages = jnp.arange(max(n_rounds - 1, 0) + FITS, dtype=jnp.int32)
+    (known, _), (fits, records) = jax.lax.scan(run_stage, start, stages)
+    pooled = fits.probabilities[-FITS:].swapaxes(0, 1).reshape(layout.n_bins, -1)
+    mixture = Mixture(fits.weights[-FITS:].ravel() / FITS, pooled)
+    return known.bins, mixture, jax.tree.map(lambda leaf: leaf[:n_rounds], records)
 
 
 @functools.partial(jax.jit, static_argnames=("neighbours", "workload"))
@@ -87,73 +126,37 @@ def spend(
     table: Table,
     cost: Cost,
     neighbours: Neighbours,
-    workload: Workload = Workload(),  # noqa: B008 (it is frozen)
+    workload: Workload = NO_WORKLOAD,
     forbid: jax.tree_util.Partial | None = None,
 ) -> Adaptive:
     """`fit`, for a budget that is already a `Cost` and a workload that is already resolved."""
     layout = plan_layout(table.domain.shapes, workload)
-    n_rounds, n_turns = (ROUNDS, turn_count(layout)) if layout.n_pairs else (0, 0)
-    keys = jax.random.split(key, 2 + n_rounds * (1 + n_turns))
-    round_keys = keys[2:].reshape(n_rounds, 1 + n_turns)
-    shares = schedule.share_budget(layout, workload)
+    n_rounds, round_keys = ROUNDS if layout.n_pairs else 0, 1 + layout.slots // layout.turn_picks
+    keys = jax.random.split(key, 2 + n_rounds * round_keys)
+    costs = share_budget(table, cost, workload, neighbours)
 
-    columns = fit_columns(keys[0], table, cost * shares.columns, neighbours)
+    columns = refine(fit_columns(keys[0], table, costs.columns, neighbours))
     bins = make_bins(columns, layout)
-    evidence = mixture.gather_evidence(columns, bins, forbid(columns, bins) if forbid else None)
     binned = bin_rows(table, columns, bins)
-    effort = schedule.plan_effort(columns.n_rows, cost * shares.rounds, layout, neighbours)
     setting = Setting(
         binned,
-        count_pairs(binned, bins),
-        bins,
-        bins.features(evidence.start[:, None])[:, 0],
+        count_pairs(binned, layout),
+        gather_evidence(columns, bins, forbid(columns, bins) if forbid else None),
         columns.n_rows,
-        effort,
+        plan_effort(columns.n_rows, costs.rounds, layout, neighbours),
         workload,
         neighbours,
     )
-    tiles, required = measure_required(keys[1], setting, cost * shares.required, n_rounds)
-
-    def advance(stage: Array, probabilities: Array, uniforms: Array, tiles: Any) -> tuple:
-        return run_round(
-            round_keys[stage], stage, probabilities, uniforms, tiles, setting, cost * shares.rounds
-        )
-
-    independent = jnp.broadcast_to(evidence.start[:, None], (layout.n_bins, COMPONENTS))
-    streams = max(layout.n_bins, layout.n_columns)
-    if n_rounds:
-        advance = jax.jit(advance)
-        record = advance.eval_shape(
-            jnp.int32(0), independent, _uniforms(jnp.int32(0), streams), tiles
-        )[1]
-        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), record)
-
-    def run_stage(state: tuple, stage: Array) -> tuple[tuple, Any]:
-        probabilities, tiles = state
-        uniforms, record = _uniforms(stage, streams), None
-        if n_rounds:
-            tiles, record = jax.lax.cond(
-                stage < n_rounds,
-                lambda: advance(stage, probabilities, uniforms, tiles),
-                lambda: (tiles, blank),
-            )
-        # The last round's fit is the first of the final ones. Each of those starts afresh.
-        is_final = stage >= n_rounds - 1
-        fresh = mixture.scatter(evidence, uniforms, layout)
-        probabilities = jnp.where(is_final | (stage == 0), fresh, probabilities)
-        steps = jnp.where(is_final, effort.final_steps, effort.round_steps)
-        probabilities = mixture.refit(probabilities, evidence, tiles, bins, steps)
-        return (probabilities, tiles), (probabilities.T, record)
-
-    stages = jnp.arange(max(n_rounds - 1, 0) + FITS, dtype=np.int32)
-    _, (fits, records) = jax.lax.scan(run_stage, (independent, tiles), stages)
+    known, required = measure_required(keys[1], setting, bins, costs.required, n_rounds)
+    keys = keys[2:].reshape(n_rounds, round_keys)
+    bins, mixture, records = _run_stages(keys, setting, known, costs.rounds)
 
     spending, selected = dict(columns.spending), None
     if required is not None:
         spending["required marginals"] = required.counts.spending
-    if n_rounds:
-        selected, spending["choice of marginals"] = jax.tree.map(lambda a: a[:n_rounds], records)
+    if records is not None:
+        selected, spending["choice of marginals"] = records
         spending["selected marginals"] = selected.counts.spending
-    probabilities = fits[-FITS:].reshape(FITS * COMPONENTS, layout.n_bins)
-    weights = jnp.full(len(probabilities), 1 / len(probabilities), jnp.float32)
-    return Adaptive(columns, bins, weights, probabilities, required, selected, spending)
+    columns = reweigh(columns, bins, mixture.shares[:, 0])
+    weights, probabilities = mixture
+    return Adaptive(columns, bins, weights, probabilities.T, required, selected, spending)

@@ -1,6 +1,6 @@
 """How the budget is shared, and how hard to work. Both follow from public or noised values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,26 +8,30 @@ from jaxtyping import Array, Int32
 
 from dpsynth_jax.privacy import Cost, Neighbours
 from dpsynth_jax.synth.adaptive.layout import ROUNDS, Layout
-from dpsynth_jax.synth.adaptive.selection import turn_count, turn_size
 from dpsynth_jax.synth.adaptive.workload import Workload
+from dpsynth_jax.table import Table
 
-COLUMN_SHARE, SELECTION_SHARE = 0.12, 0.07
-# A required table of weight 1 counts as much as this many columns' worth of selected ones.
-REQUIRED_WORTH, MAX_REQUIRED_SHARE = 1.0, 0.6
-# The first tables are the ones with most to tell, so they get the least noise.
-ROUND_DECAY = 0.5
-# The signal of Adult at epsilon 1, from which the settings below are scaled.
-TYPICAL_SIGNAL = 2_000
-TABLES_PER_COLUMN, TABLES_POWER = 10.0, 0.35
-TRIPLES_PER_COLUMN = 4.0
-ROUND_STEPS, FINAL_STEPS, STEPS_POWER, MAX_EFFORT = 20, 45, 0.5, 6.0
-FIRST_TRIPLE_ROUND = 2
+# The column stage gets the second share too, in proportion to the columns that it must search.
+# Both shrink as the signal grows.
+COLUMN_SHARE, SEARCH_SHARE, COLUMN_POWER, COLUMN_LIMITS = 0.06, 0.2, 0.3, (0.02, 0.4)
+# Round 0 counts each column's bins. Later rounds select, and the earlier of those get more.
+BINS_SHARE, SELECTION_SHARE, ROUND_DECAY = 0.06, 0.05, 0.8
+# A required table of weight 1 gets about one column's part of the budget.
+MAX_REQUIRED_SHARE = 0.6
+# From this round on, triples and the learned views are candidates too.
+FIRST_FULL_ROUND = 3
+
+# The settings below hold at this signal, and grow by the given powers of it.
+TYPICAL_SIGNAL, TYPICAL_ROWS = 2_000, 40_000
+TABLES_PER_COLUMN, TABLES_POWER = 10.5, 0.35
+TRIPLES_PER_COLUMN, ROUND_STEPS, FINAL_STEPS, EFFORT_POWER = 5.0, 25, 50, 0.4
+MAX_EFFORT = 6.0
 
 
-class Shares(NamedTuple):
-    columns: float
-    required: float
-    rounds: float
+class Costs(NamedTuple):
+    columns: Cost
+    required: Cost
+    rounds: Cost
 
 
 class Effort(NamedTuple):
@@ -39,27 +43,39 @@ class Effort(NamedTuple):
     final_steps: Int32[Array, ""]
 
 
-def share_budget(layout: Layout, workload: Workload) -> Shares:
-    worth = REQUIRED_WORTH * sum(weight for _, weight in workload.required)
-    required = min(worth / (worth + layout.n_columns), MAX_REQUIRED_SHARE)
-    columns = (1 - required) * (COLUMN_SHARE if layout.n_pairs else 1)
-    return Shares(columns, required, 1 - required - columns)
+def _relative_signal(n_rows: Any, cost: Cost, n_columns: int, neighbours: Neighbours) -> Array:
+    """The signal is the rows, in sds of the noise on one table for each column."""
+    signal = n_rows * jnp.sqrt(2 * cost.amount / n_columns) / neighbours.histogram.l2
+    return jnp.nan_to_num(signal / TYPICAL_SIGNAL)
 
 
-def round_share(index: Array) -> Array:
-    shares = np.exp(-ROUND_DECAY * np.linspace(0, 1, ROUNDS))
-    return jnp.asarray(shares / shares.sum())[index]
+def share_budget(table: Table, cost: Cost, workload: Workload, neighbours: Neighbours) -> Costs:
+    """Where the row count is private and not yet measured, TYPICAL_ROWS stands in for it."""
+    shapes, worth = table.domain.shapes, sum(weight for _, weight in workload.required)
+    required = min(worth / (worth + len(shapes)), MAX_REQUIRED_SHARE)
+    columns: Any = 1.0
+    if len(shapes) > 1:
+        n_rows = TYPICAL_ROWS if neighbours.hides_row_count else table.valid.sum()
+        need = _relative_signal(n_rows, cost, len(shapes), neighbours) ** -COLUMN_POWER
+        searched = sum(shape.size is None for shape in shapes) / len(shapes)
+        columns = jnp.clip((COLUMN_SHARE + SEARCH_SHARE * searched) * need, *COLUMN_LIMITS)
+    rest = cost * (1 - required)
+    return Costs(rest * columns, cost * required, rest * (1 - columns))
+
+
+def round_costs(budget: Cost, index: Array) -> tuple[Cost, Cost]:
+    """What a round spends on selecting and on measuring."""
+    decay = jnp.exp(-ROUND_DECAY * np.linspace(0, 1, ROUNDS - 1))
+    share = jnp.append(BINS_SHARE, (1 - BINS_SHARE) * decay / decay.sum())[index]
+    selecting = SELECTION_SHARE * (index > 0)
+    return budget * (share * selecting), budget * (share * (1 - selecting))
 
 
 def plan_effort(n_rows: Array, cost: Cost, layout: Layout, neighbours: Neighbours) -> Effort:
-    """Scale with the signal: the rows, in sds of the noise on one table for each column."""
     n_columns = layout.n_columns
-    signal = n_rows * jnp.sqrt(2 * cost.amount / n_columns) / neighbours.histogram.l2
-    relative = jnp.nan_to_num(signal / TYPICAL_SIGNAL)
-    turns = jnp.ones(())
-    if layout.n_pairs:
-        tables = TABLES_PER_COLUMN * relative**TABLES_POWER * n_columns / ROUNDS
-        turns = jnp.clip(tables / turn_size(layout), 1, turn_count(layout))
-    work = jnp.clip(relative**STEPS_POWER, 1, MAX_EFFORT)
+    relative = _relative_signal(n_rows, cost, n_columns, neighbours)
+    tables = TABLES_PER_COLUMN * relative**TABLES_POWER * n_columns / (ROUNDS - 1)
+    turns = jnp.clip(tables / layout.turn_picks, 1, layout.turns)
+    work = jnp.clip(relative**EFFORT_POWER, 1, MAX_EFFORT)
     counts = turns, TRIPLES_PER_COLUMN * n_columns * work, ROUND_STEPS * work, FINAL_STEPS * work
-    return Effort(*(jnp.rint(count).astype(jnp.int32) for count in counts))
+    return Effort(*jnp.rint(jnp.stack(counts)).astype(jnp.int32))

@@ -9,18 +9,17 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float32, Float64, Int32
+from jaxtyping import Array, Float64, Int32
 
 from dpsynth_jax.synth.adaptive.bins import Bins
-from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, N_VIEWS, NONE
+from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, N_VIEWS, NONE, SIDE
+from dpsynth_jax.synth.adaptive.mixture import Mixture, product
 from dpsynth_jax.synth.adaptive.tables import Tables, count_tables
 from dpsynth_jax.table import Table
 
-Features = Float32[Array, "features components"]
-
-# What a cell's noise costs, in sds. It costs less where the model expects few rows.
-PAIR_NOISE_COST, TRIPLE_NOISE_COST, EMPTY_CELL = 0.36, 0.48, 0.02
-SIDE = COARSE_GROUPS[0]
+# What a cell's noise costs, in sds. Where the model expects fewer rows than one sd it costs less,
+# down to EMPTY_CELL of that.
+PAIR_NOISE_COST, TRIPLE_NOISE_COST, EMPTY_CELL = 0.36, 0.41, 0.2
 PAIR_VIEWS = np.array([(*views, 0) for views in itertools.product(range(N_VIEWS), repeat=2)])
 TRIPLE_VIEWS = np.array(list(itertools.product(range(1, N_VIEWS), repeat=3)))
 
@@ -31,16 +30,13 @@ def _gain(counts: Array, model: Array, sd: Array, noise_cost: float) -> Array:
 
 
 def score_pairs(
-    counts: Float64[Array, "features features"],
-    features: Features,
-    bins: Bins,
-    n_rows: Array,
-    sd: Array,
+    pair_counts: Float64[Array, "bins bins"], model: Mixture, bins: Bins, n_rows: Array, sd: Array
 ) -> Float64[Array, "pairs options"]:
-    """For the pairs in the order of `np.triu_indices`, at each of PAIR_VIEWS."""
+    """In the order of `np.triu_indices`, at each of PAIR_VIEWS. `model` is over the features."""
     layout = bins.layout
-    model = jnp.matmul(features, features.T, precision="highest").astype(float)
-    gains = _gain(counts, model * (n_rows / features.shape[1]), sd, PAIR_NOISE_COST)
+    counts = bins.coarsen(bins.coarsen(pair_counts).T)
+    expected = product("ak,bk->ab", model.weighted, model.probabilities) * n_rows
+    gains = _gain(counts, expected, sd, PAIR_NOISE_COST)
     starts = np.unique(layout.starts)
     view = np.searchsorted(starts, np.arange(layout.n_features), side="right") - 1
     for _ in range(2):
@@ -59,34 +55,32 @@ def _merges(bins: Bins) -> Float64[Array, "columns groups side"]:
 
 def score_triples(
     binned: Table,
-    columns: Int32[Array, "triples 3"],
+    triples: Int32[Array, "triples 3"],
     used: Array,
-    features: Features,
+    model: Mixture,
     bins: Bins,
     n_rows: Array,
     sd: Array,
 ) -> Float64[Array, "triples options"]:
     """For the first `used` triples, at each of TRIPLE_VIEWS. It makes one pass."""
     layout = bins.layout
-    cubes = Tables(columns, jnp.ones_like(columns), jnp.full_like(columns, SIDE))
+    cubes = Tables(triples, jnp.ones_like(triples), jnp.full_like(triples, SIDE))
     counts = count_tables(binned, bins, cubes, used, SIDE**3).reshape(-1, SIDE, SIDE, SIDE)
     # Rows past a view's end belong to another, and the merges ignore them.
     rows = np.minimum(layout.starts[:NONE, 1:2] + np.arange(SIDE), layout.n_features - 1)
-    merges, sides = _merges(bins), features[rows]
-    is_group = merges.max(axis=2)[:, None] * np.repeat(np.eye(N_VIEWS - 1), COARSE_GROUPS, axis=1)
-
-    def score(columns: Array, counts: Array) -> Array:
-        first, second, third = sides[columns]
-        model = jnp.einsum("abk,ck->abc", first[:, None] * second, third, precision="highest")
-        both = jnp.stack([counts, model.astype(float) * (n_rows / features.shape[1])])
-        for axis in range(3):
-            both = jnp.einsum("na...,ga->n...g", both, merges[columns[axis]])
-        gains = _gain(both[0], both[1], sd, TRIPLE_NOISE_COST)
-        for axis in range(3):
-            gains = jnp.einsum("a...,va->...v", gains, is_group[columns[axis]])
-        return gains.ravel()
+    merges, sides = _merges(bins), model.probabilities[rows]
+    in_view = np.repeat(np.eye(N_VIEWS - 1), COARSE_GROUPS, axis=1)
+    is_group = merges.max(axis=2)[:, None] * in_view
 
     def add(index: Array, scores: Array) -> Array:
-        return scores.at[index].set(score(columns[index], counts[index]))
+        first, second, third = sides[triples[index]]
+        expected = product("abk,ck->abc", first[:, None] * second, third * model.weights) * n_rows
+        both = jnp.stack([counts[index], expected])
+        for merge in merges[triples[index]]:
+            both = product("na...,ga->n...g", both, merge)
+        gains = _gain(both[0], both[1], sd, TRIPLE_NOISE_COST)
+        for members in is_group[triples[index]]:
+            gains = product("a...,va->...v", gains, members)
+        return scores.at[index].set(gains.ravel())
 
-    return jax.lax.fori_loop(0, used, add, jnp.full((len(columns), len(TRIPLE_VIEWS)), -jnp.inf))
+    return jax.lax.fori_loop(0, used, add, jnp.full((len(triples), len(TRIPLE_VIEWS)), -jnp.inf))

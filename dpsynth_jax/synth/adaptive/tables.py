@@ -1,6 +1,8 @@
 """Tables of up to three columns, each at some view: counting them, and measuring them."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +12,14 @@ from jaxtyping import Array, Float64, Int32, Int64, Key
 from dpsynth_jax.privacy import Cost, Measurement, Neighbours, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.adaptive.bins import Bins
-from dpsynth_jax.synth.adaptive.layout import NONE
+from dpsynth_jax.synth.adaptive.layout import NONE, Layout
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import chunk_rows, histogram, sum_rows, take
 
 BATCH = 8
 # Noise costs a large table more, so it gets more of the budget, by this power of its cells.
-SIZE_POWER = 0.3
+SIZE_POWER = 0.2
 
 
 @pytree
@@ -30,6 +32,13 @@ class Tables:
     columns: Int32[Array, "*tables 3"]
     views: Int32[Array, "*tables 3"]
     shape: Int32[Array, "*tables 3"]
+
+    @classmethod
+    def finest(cls, listed: Sequence[tuple[int, ...]], layout: Layout) -> "Tables":
+        """The listed columns at view 0, as NumPy arrays."""
+        columns = np.array([(*columns, NONE, NONE)[:3] for columns in listed], np.int32)
+        fields: Any = columns, np.zeros_like(columns), layout.sizes[columns, 0]
+        return cls(*fields)
 
     @property
     def strides(self) -> Int32[Array, "*tables 3"]:
@@ -63,9 +72,9 @@ def bin_rows(table: Table, columns: Columns, bins: Bins) -> Table:
     return dataclasses.replace(table, values=binned)
 
 
-def count_pairs(binned: Table, bins: Bins) -> Float64[Array, "features features"]:
-    """Every pair of columns at every two views, as whole numbers. Private."""
-    n_columns, n_bins = bins.layout.n_columns, bins.layout.n_bins
+def count_pairs(binned: Table, layout: Layout) -> Float64[Array, "bins bins"]:
+    """Every pair of columns, as whole numbers. Private."""
+    n_columns, n_bins = layout.n_columns, layout.n_bins
     column = np.arange(n_columns)
 
     def statistic(chunk: Table) -> Array:
@@ -84,7 +93,7 @@ def count_pairs(binned: Table, bins: Bins) -> Float64[Array, "features features"
 
     # Long chunks, because each one's counts are a whole matrix.
     counts = sum_rows(statistic, binned, cells_per_row=4).reshape(n_bins, n_bins)
-    return bins.coarsen(bins.coarsen((counts + counts.T).astype(float)).T)
+    return (counts + counts.T).astype(float)
 
 
 def count_tables(

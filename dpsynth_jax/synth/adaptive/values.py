@@ -28,8 +28,8 @@ class BinValues:
         return cls(quantiles, lows, jnp.zeros_like(lows).at[of_leaf].add(masses))
 
     def __call__(
-        self, bins: Int[Array, "columns rows"], uniforms: Int64[Array, "columns rows"]
+        self, bins: Int[Array, "columns rows"], uniforms: Float64[Array, "columns rows"]
     ) -> Float64[Array, "columns rows"]:
         length = self.lengths[bins]
-        offset = jnp.minimum((uniforms / UNIT * length).astype(jnp.int64), length - 1)
+        offset = jnp.minimum((uniforms * length).astype(jnp.int64), length - 1)
         return self.quantiles(self.lows[bins] + offset)

@@ -45,6 +45,13 @@ class Workload:
                 weights[pair] = max(weights[pair], 1 + (EMPHASIS - 1) * weight)
         return weights
 
+    def triple_weights(self) -> dict[tuple[int, ...], float]:
+        """How much an error in each listed triple counts."""
+        return {c: 1 + (EMPHASIS - 1) * weight for c, weight in self.preferred if len(c) == 3}
+
+
+NO_WORKLOAD = Workload()
+
 
 def _position(name: Hashable, names: Sequence[Hashable], argument: str) -> int:
     if not isinstance(name, Hashable) or name not in names:
