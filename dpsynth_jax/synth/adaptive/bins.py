@@ -17,7 +17,7 @@ from dpsynth_jax.table.driver import take
 EMPTY_COUNT = 0.5
 MISSING_PRIORITY = 4.0
 EXTRA_LEAVES = 128
-CUT_POWER = 0.7
+CUT_POWER = 0.85
 
 
 @pytree

@@ -11,7 +11,7 @@ from dpsynth_jax.synth.columns import MISSING, Columns
 from dpsynth_jax.synth.columns.leaves import widths_of
 
 # The column stage smooths its counts, so they are a little worse than their noise says.
-COLUMN_TRUST = 0.8
+COLUMN_TRUST = 0.55
 START_COUNT = 10.0
 # Neighbouring bins that together hold more than this share are only loosely linked.
 NEAR_SHARE = 0.06

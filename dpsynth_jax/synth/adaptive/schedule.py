@@ -13,9 +13,9 @@ from dpsynth_jax.table import Table
 
 # The column stage gets the second share too, in proportion to the columns that it must search.
 # Both shrink as the signal grows.
-COLUMN_SHARE, SEARCH_SHARE, COLUMN_POWER, COLUMN_LIMITS = 0.06, 0.2, 0.3, (0.02, 0.4)
+COLUMN_SHARE, SEARCH_SHARE, COLUMN_POWER, COLUMN_LIMITS = 0.07, 0.18, 0.3, (0.02, 0.4)
 # Round 0 counts each column's bins. Later rounds select, and the earlier of those get more.
-BINS_SHARE, SELECTION_SHARE, ROUND_DECAY = 0.06, 0.05, 0.8
+BINS_SHARE, SELECTION_SHARE, ROUND_DECAY = 0.05, 0.06, 0.65
 # A required table of weight 1 gets about one column's part of the budget.
 MAX_REQUIRED_SHARE = 0.6
 # From this round on, triples and the learned views are candidates too.
@@ -23,8 +23,8 @@ FIRST_FULL_ROUND = 3
 
 # The settings below hold at this signal, and grow by the given powers of it.
 TYPICAL_SIGNAL, TYPICAL_ROWS = 2_000, 40_000
-TABLES_PER_COLUMN, TABLES_POWER = 10.5, 0.35
-TRIPLES_PER_COLUMN, ROUND_STEPS, FINAL_STEPS, EFFORT_POWER = 5.0, 25, 50, 0.4
+TABLES_PER_COLUMN, TABLES_POWER = 12.0, 0.35
+TRIPLES_PER_COLUMN, ROUND_STEPS, FINAL_STEPS, EFFORT_POWER = 6.0, 22, 50, 0.4
 MAX_EFFORT = 6.0
 
 

@@ -19,7 +19,7 @@ from dpsynth_jax.table import Table
 
 # What a cell's noise costs, in sds. Where the model expects fewer rows than one sd it costs less,
 # down to EMPTY_CELL of that.
-PAIR_NOISE_COST, TRIPLE_NOISE_COST, EMPTY_CELL = 0.36, 0.41, 0.2
+PAIR_NOISE_COST, TRIPLE_NOISE_COST, EMPTY_CELL = 0.34, 0.41, 0.1
 PAIR_VIEWS = np.array([(*views, 0) for views in itertools.product(range(N_VIEWS), repeat=2)])
 TRIPLE_VIEWS = np.array(list(itertools.product(range(1, N_VIEWS), repeat=3)))
 

@@ -19,7 +19,7 @@ from dpsynth_jax.table.driver import chunk_rows, histogram, sum_rows, take
 
 BATCH = 8
 # Noise costs a large table more, so it gets more of the budget, by this power of its cells.
-SIZE_POWER = 0.2
+SIZE_POWER = 0.17
 
 
 @pytree
