@@ -25,7 +25,7 @@ PAPER_WIDTH = {"PUMBA": (2.52, 1.29, 0.413, 0.131)}
 def run(data: Path | None) -> pd.DataFrame:
     design = designs.generate_b, designs.release_b
     rows = []
-    for methods, runs in ((DIRECT, 10_000), (CHAINS, 256)):
+    for methods, runs in ((DIRECT, 10_000), (CHAINS, 200)):
         found = study.coverage_study(0, *design, methods, designs.SLOPE, n=SIZES, runs=runs)
         for method in methods:
             for index, row in enumerate(found[found.method == method].itertuples()):

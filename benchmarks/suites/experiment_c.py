@@ -32,12 +32,16 @@ def run(data: Path | None) -> pd.DataFrame:
         return counties.counts.at[:, design.OWNERS].set(owners)
 
     grid = {"n": len(counties.counts), "epsilon": [0.25, 0.05], "parameters": design.NAMES}
-    found = pd.concat(
-        study.coverage_study(
-            0, generate, counties.release, {name: method}, truth, runs=RUNS[name], **grid
+    found = (
+        pd.concat(
+            study.coverage_study(
+                0, generate, counties.release, {name: method}, truth, runs=RUNS[name], **grid
+            )
+            for name, method in counties.methods.items()
         )
-        for name, method in counties.methods.items()
-    ).set_index(["epsilon", "method", "parameter"])
+        .set_index(["epsilon", "method", "parameter"])
+        .sort_index()
+    )
 
     rows = []
     for mu_gdp in grid["epsilon"]:

@@ -9,7 +9,7 @@ from benchmarks import pumba_counties as design
 from dpsynth_jax import study
 from dpsynth_jax.precision import with_x64
 
-RUNS = 200
+RUNS = 100
 SHOWN = ["unemployed", "uninsured", "cost_burdened"]
 
 

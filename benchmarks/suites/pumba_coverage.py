@@ -39,7 +39,13 @@ def regression(
     noise = pumba.Gaussian(ranges * np.sqrt(len(ranges) * (len(ranges) + 1) / 2 - 1))
 
     def generate(key: Array, n: int) -> Array:
-        return jax.random.multinomial(key, n, jnp.full(len(z), 1 / len(z)))
+        # JAX's multinomial draws one cell at a time, and would take longer than the inference.
+        def counts(seed: np.ndarray) -> np.ndarray:
+            rng = np.random.default_rng(np.asarray(seed))
+            return rng.multinomial(n, np.full(len(z), 1 / len(z))).astype(np.int32)
+
+        shape = jax.ShapeDtypeStruct((len(z),), np.int32)
+        return jax.pure_callback(counts, shape, jax.random.key_data(key), vmap_method="sequential")
 
     def release(key: Array, counts: Array, mu_gdp: Array) -> Published:
         errors = jnp.triu(noise.sample(key, ranges.shape))
@@ -61,8 +67,8 @@ def run(data: Path | None) -> pd.DataFrame:
             regression("Bounds from 1e-6 to 1e6 wide", *mixed, 5000),
             regression("Bounds from 1e-6 to 1e6 wide", *mixed, 330_000_000),
             regression("Bounds 2000 to 2020, -101 to -100", [2000, -101], [2020, -100], 1_000_000),
-            regression("12 predictors", *twelve, 1000, runs=200, n_draws=200),
-            regression("12 predictors", *twelve, 100_000),
-            regression("12 predictors", *twelve, 330_000_000),
+            regression("12 predictors", *twelve, 1000, runs=100, n_draws=200),
+            regression("12 predictors", *twelve, 100_000, runs=1000),
+            regression("12 predictors", *twelve, 330_000_000, runs=1000),
         ]
     )

@@ -38,7 +38,7 @@ def scaled(weight: Any, entries: Any) -> Any:
 def combine(weights: Vector, rows: Matrix) -> Vector:
     """The sum of weights[j] * rows[j]."""
     if not isinstance(rows, list):
-        return (jnp.asarray(weights)[:, None] * rows).sum(0)
+        return sum(weights[j] * row for j, row in enumerate(rows))
     return [sum(weights[j] * entry for j, entry in enumerate(c)) for c in zip(*rows, strict=True)]
 
 

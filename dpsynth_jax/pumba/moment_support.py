@@ -126,8 +126,9 @@ class MomentSupport(Support):
         rows, columns = map(jnp.asarray, self.entries)
         gains = self._gains()
 
-        def redraw(index: Array, state: tuple[Points, Array, Array]) -> tuple[Points, Array, Array]:
-            points, slacks, inverse = state
+        def redraw(index: Array, state: tuple) -> tuple:
+            points, slacks, inverse, (left_i, with_i, left_j, with_j) = state
+            inverse -= left_i[:, None] * with_i + left_j[:, None] * with_j
             i, j = rows[index], columns[index]
             row_i, row_j = inverse[i], inverse[j]
             ii, ij, jj = row_i[i], row_i[j], row_j[j]
@@ -146,9 +147,11 @@ class MomentSupport(Support):
             weight = step / (cross**2 - step**2 * ii * jj)
             with_i = weight * (cross * row_j - step * jj * row_i)
             with_j = weight * (cross * row_i - step * ii * row_j)
-            inverse -= row_i[:, None] * with_i + row_j[:, None] * with_j
-            return points.at[index].add(move), slacks + gains[:, index, None] * move, inverse
+            # The next turn applies it: fused with the lines above, it would not vectorise.
+            pending = (row_i, with_i, row_j, with_j)
+            slacks += gains[:, index, None] * move
+            return points.at[index].add(move), slacks, inverse, pending
 
         inverse = linalg.gram(linalg.inverse_root(linalg.cholesky(self.matrix(points))))
-        start = (points, self._all_slacks(points), inverse)
+        start = (points, self._all_slacks(points), inverse, (jnp.zeros_like(inverse[0]),) * 4)
         return lax.fori_loop(0, len(points), redraw, start)[0]

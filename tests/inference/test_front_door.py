@@ -76,14 +76,16 @@ def test_labels_stay_text_in_the_summary_and_the_plot(published):
 def test_a_table_is_charged_once_and_answers_by_label(data, tmp_path):
     budget = new_synth_budget(30)
     frame = data.assign(group=data.group.where(data.index >= 100, "undeclared"))
-    request = {"columns": ["group", "rich"], "epsilon": 20, "delta": 0, "budget": budget}
+    request = {"columns": ["rich", "group"], "epsilon": 20, "delta": 0, "budget": budget}
     inference.dp_release_table(frame, schema=SCHEMA, key=0, **request).save(tmp_path / "t.json")
     assert budget.epsilon_spent == pytest.approx(20)
     with pytest.raises(InputError, match="overspend"):
         inference.dp_release_table(frame, schema=SCHEMA, **request)
 
+    saved = json.loads((tmp_path / "t.json").read_text())
+    (tmp_path / "t.json").write_text(json.dumps(saved, sort_keys=True))
     table = inference.load_published(tmp_path / "t.json")
-    counts = data[100:].groupby(["group", "rich"]).size()
+    counts = data[100:].groupby(["rich", "group"]).size()
     assert table.counts.to_dict() == counts.to_dict()
     a, b, c, d = counts
     woolf = np.log(a * d / (b * c)) + np.array([-1.96, 1.96]) * np.sqrt((1 / counts).sum())

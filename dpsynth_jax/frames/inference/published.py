@@ -42,6 +42,9 @@ class Published:
         (scale,) = vars(self.sums.noise).values()
         sums["noise"] = {"law": type(self.sums.noise).__name__, "scale": scale}
         fields = vars(self) | {"privacy_report": self.privacy_report.to_dict(), "sums": sums}
+        if "levels" in fields:
+            # The axes' order matters, and tools that handle JSON may reorder an object's keys.
+            fields["levels"] = list(fields["levels"].items())
         content = json.dumps(
             {"format": FORMAT, "version": VERSION} | fields, indent=1, default=lambda a: a.tolist()
         )
@@ -194,8 +197,10 @@ def _rebuild(fields: dict[str, Any]) -> PublishedMoments | PublishedTable:
     }
     sums |= {"noise": LAWS[noise["law"]](np.array(noise["scale"], float)), "spending": {}}
     heading = fields["title"], PrivacyReport.from_dict(fields["privacy_report"])
+    str(heading[1])  # A report that cannot be printed is damaged.
     if "levels" not in fields:
         return PublishedMoments(*heading, pumba.MomentRelease(**sums), fields["names"])
-    if sums["counts"].shape != tuple(map(len, fields["levels"].values())):
+    levels = dict(fields["levels"])
+    if sums["counts"].shape != tuple(map(len, levels.values())):
         raise ValueError
-    return PublishedTable(*heading, pumba.TableRelease(**sums), fields["levels"])
+    return PublishedTable(*heading, pumba.TableRelease(**sums), levels)
