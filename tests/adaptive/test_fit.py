@@ -96,7 +96,7 @@ def test_padding_rows_count_for_nothing(release):
 
 @pytest.mark.parametrize("epsilon", [0.0, np.nan])
 def test_without_a_valid_budget_the_rows_have_no_effect(release, epsilon):
-    tables = release.table, release.schema.encode(release.make_frame(1, 15_000))
+    tables = release.table, release.schema.encode(release.make_frame(1, 18_000))
     models = [release.fit(jax.random.key(0), table, np.float64(epsilon)) for table in tables]
     jax.tree.map(np.testing.assert_array_equal, *models)
 
