@@ -18,7 +18,7 @@ from dpsynth_jax.precision import with_x64
 from dpsynth_jax.pumba.batching import per_release
 
 # Runs in a batch on each device, and the bytes that a batch may use where a device does not say.
-CPU_BATCH, ACCELERATOR_BATCH = 128, 16_384
+CPU_BATCH, ACCELERATOR_BATCH = 500, 16_384
 HOST_BYTES = 2**29
 DEVICE_MEMORY_SHARE = 0.25
 
