@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from dpsynth_jax.frames.adaptive import dp_adaptive_synth
     from dpsynth_jax.frames.clip import clip_data
     from dpsynth_jax.frames.copula import dp_copula_synth
+    from dpsynth_jax.frames.inference import (
+        Inference,
+        dp_release_mean,
+        dp_release_regression,
+        dp_release_table,
+        forest_plot,
+        load_published,
+        rate_regression,
+    )
     from dpsynth_jax.frames.marginals import dp_marginals_synth
     from dpsynth_jax.frames.methods import dp_synthesize
     from dpsynth_jax.frames.saving import load
@@ -27,6 +36,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Allow",
     "Forbid",
+    "Inference",
     "InputError",
     "Marginal",
     "NotAbove",
@@ -38,13 +48,19 @@ __all__ = [
     "dp_adaptive_synth",
     "dp_copula_synth",
     "dp_marginals_synth",
+    "dp_release_mean",
+    "dp_release_regression",
+    "dp_release_table",
     "dp_synthesize",
     "evaluate",
+    "forest_plot",
     "gaussian_mech",
     "laplace_mech",
     "load",
+    "load_published",
     "new_synth_budget",
     "pumba",
+    "rate_regression",
     "rlaplace",
     "secure_key",
     "spend_synth",
@@ -57,6 +73,15 @@ _NAMES_BY_MODULE = {
     "frames.adaptive": ["dp_adaptive_synth"],
     "frames.clip": ["clip_data"],
     "frames.copula": ["dp_copula_synth"],
+    "frames.inference": [
+        "Inference",
+        "dp_release_mean",
+        "dp_release_regression",
+        "dp_release_table",
+        "forest_plot",
+        "load_published",
+        "rate_regression",
+    ],
     "frames.marginals": ["dp_marginals_synth"],
     "frames.methods": ["dp_synthesize"],
     "frames.saving": ["load"],

@@ -54,10 +54,10 @@ def coin_flips() -> Case:
 
     methods = {
         "Default": lambda key, released: released[0].infer(key),
-        "Experiment A's sums": lambda key, released: pumba.infer_mean(key, *released[1]),
-        "Experiment A's sums, `binary=True`": lambda key, released: pumba.infer_mean(
-            key, *released[1], binary=True
+        "Experiment A's sums, `binary=False`": lambda key, released: pumba.infer_mean(
+            key, *released[1], binary=False
         ),
+        "Experiment A's sums": lambda key, released: pumba.infer_mean(key, *released[1]),
     }
 
     def flips(key: Array, n: int) -> Array:

@@ -43,7 +43,7 @@ class Axis:
 
 @dataclasses.dataclass(frozen=True)
 class RawTable:
-    """Exact counts plus noise. Round -1 is the column stage, and 0 the required tables."""
+    """Exact counts plus noise. Round -1 is the column stage, and 0 holds the fixed tables."""
 
     round: int
     axes: tuple[Axis, ...]
@@ -77,7 +77,8 @@ def raw_tables(model: Any) -> Iterator[RawTable]:
             axes = tuple(_binned_axis(model, column, view) for column, view in views)
             shape = tables.shape[*place][is_axis]
             counts = measured.counts.value[*place][: math.prod(shape)].reshape(shape)
-            yield RawTable(first_round + sum(place[:-1]), axes, counts, noise[*place, 0])
+            chosen_in = first_round + sum(place[:-1]) if len(axes) > 1 else 0
+            yield RawTable(chosen_in, axes, counts, noise[*place, 0])
 
 
 def _places(axis: Axis, size: int, wanted: ValueSet, columns: Columns) -> np.ndarray | None:
@@ -109,7 +110,7 @@ def _answering(model: Any, conditions: list[Sets]) -> tuple[RawTable, list[np.nd
     """The least noisy of the earliest tables that can answer, and the conditions' cells in it."""
     found: list[tuple[float, RawTable, list]] = []
     for table in raw_tables(model):
-        # Required tables are measured whatever the column stage's noise was, so those two compete.
+        # Round 0 is measured whatever the column stage's noise was, so those two compete.
         if found and table.round > max(found[0][1].round, 0):
             break
         masks: list = [_cells(table, sets, model.columns) for sets in conditions]

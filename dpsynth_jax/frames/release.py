@@ -1,6 +1,5 @@
 """What every synthesizer's front door does: check, charge, learn the schema, fit and sample."""
 
-import contextlib
 import dataclasses
 import os
 import warnings
@@ -29,7 +28,7 @@ from dpsynth_jax.privacy import (
 from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.privacy.keys import subkey
-from dpsynth_jax.privacy.ledger import Budget, require_budget
+from dpsynth_jax.privacy.ledger import Budget, charged
 from dpsynth_jax.synth.columns import MISSING, Columns, check_bins
 from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.discovery.learn import learn, may_need_labels
@@ -132,18 +131,15 @@ def release(
     thresholding = _thresholding_delta(declared, float(delta), pure)
     total = total_cost(epsilon, float(delta) - thresholding, rho, pure=pure)
 
-    with contextlib.ExitStack() as stack:
-        if budget is not None:
-            require_budget(budget)
-            request = budget.charge(
-                epsilon=epsilon if rho is None else None,
-                delta=thresholding if pure else delta,
-                rho=float(total.rho),
-                thresholding_delta=thresholding,
-                neighbours=relation,
-                description=result_type.method,
-            )
-            charge = stack.enter_context(request)
+    with charged(
+        budget,
+        epsilon=epsilon if rho is None else None,
+        delta=thresholding if pure else delta,
+        rho=float(total.rho),
+        thresholding_delta=thresholding,
+        neighbours=relation,
+        description=result_type.method,
+    ) as settle:
         curator = Curator(subkey(key, "discovery"), total, relation, len(data))
         learned = learn(cells, declared, curator, thresholding)
         complete = Schema(learned.columns)
@@ -156,8 +152,7 @@ def release(
             place = max((i for i, s in enumerate(steps) if s.measured == "categories"), default=0)
             steps[place] = dataclasses.replace(steps[place], delta=thresholding)
         report = PrivacyReport.from_steps(steps, delta, relation, not is_secure(key))
-        if budget is not None:
-            charge.settle(report)
+        settle(report)
 
     complete, storage = _settle_missing(complete, declared, fitted), learned.storage
     del learned, cells  # Free the confidential rows before making as many synthetic ones.

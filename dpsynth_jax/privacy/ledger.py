@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dpsynth_jax.errors import InputError, ReleaseWarning
@@ -147,6 +147,17 @@ def require_budget(budget: object) -> None:
         raise InputError(
             f"budget must come from new_synth_budget, not be a {type(budget).__name__}."
         )
+
+
+@contextlib.contextmanager
+def charged(budget: Budget | None, **request: Any) -> Iterator[Callable[[PrivacyReport], None]]:
+    """`Budget.charge` for a front door's optional `budget=`. It yields the way to settle."""
+    if budget is None:
+        yield lambda report: None
+    else:
+        require_budget(budget)
+        with budget.charge(**request) as charge:
+            yield charge.settle
 
 
 def new_synth_budget(epsilon: float, delta: float = 0, accounting: str = "basic") -> Budget:

@@ -74,7 +74,7 @@ def infer_mean(
     n_draws: int = 1000,
     *,
     origin: ArrayLike | None = None,
-    binary: bool = False,
+    binary: bool = True,
     target: Target = "population",
     variant: Variant = "sampling",
 ) -> Posterior:

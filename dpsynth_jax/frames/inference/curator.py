@@ -1,6 +1,5 @@
 """The curator's front door: check, charge the budget, release the sums and report."""
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
@@ -26,7 +25,7 @@ from dpsynth_jax.privacy import (
     steps_of,
 )
 from dpsynth_jax.privacy.accounting import check_delta
-from dpsynth_jax.privacy.ledger import Budget, require_budget
+from dpsynth_jax.privacy.ledger import Budget, charged
 from dpsynth_jax.privacy.noise import can_sample
 from dpsynth_jax.pumba.release import RESIDUAL_SHARE, cost_of, product_sensitivity
 from dpsynth_jax.table.rows import padded_size
@@ -176,21 +175,17 @@ def _spend(
     if not can_sample(calibrate(reach, cost * RESIDUAL_SHARE).scale):
         raise InputError("This budget is too small: its noise could not be drawn exactly.")
 
-    with contextlib.ExitStack() as stack:
-        if budget is not None:
-            require_budget(budget)
-            request = budget.charge(
-                epsilon=epsilon if rho is None else None,
-                delta=delta,
-                rho=float(cost.rho),
-                neighbours=relation,
-                description=description,
-            )
-            charge = stack.enter_context(request)
+    with charged(
+        budget,
+        epsilon=epsilon if rho is None else None,
+        delta=delta,
+        rho=float(cost.rho),
+        neighbours=relation,
+        description=description,
+    ) as settle:
         terms = {"epsilon": epsilon, "delta": delta, "rho": rho, "neighbours": relation}
         sums = jax.device_get(release(key, **terms))
         steps = steps_of(sums.spending)
         report = PrivacyReport.from_steps(steps, delta, relation, not is_secure(key))
-        if budget is not None:
-            charge.settle(report)
+        settle(report)
     return sums, report

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
@@ -17,6 +16,8 @@ from jaxtyping import Array
 from dpsynth_jax import pumba
 from dpsynth_jax.atomic import atomic_write
 from dpsynth_jax.errors import InputError
+from dpsynth_jax.frames import estimands
+from dpsynth_jax.frames.estimands import describe
 from dpsynth_jax.frames.inference.result import N_DRAWS, Inference, analysis_key
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, PrivacyReport
@@ -107,7 +108,7 @@ class PublishedTable(Published):
         """Any JAX function of the cell probabilities, or each cell's. See `pumba.infer_table`."""
         if estimand is None and names is None:
             cells = itertools.product(*self.levels.values())
-            names = [_describe(dict(zip(self.levels, cell, strict=True))) for cell in cells]
+            names = [describe(dict(zip(self.levels, cell, strict=True))) for cell in cells]
         posterior = self.sums.infer(analysis_key(key), estimand, n_draws, **options)
         return self._result(posterior, names, options, null)
 
@@ -115,27 +116,27 @@ class PublishedTable(Published):
         self, event: Condition, given: Condition | None = None, **options: Any
     ) -> Inference:
         """The share of rows with `event`, among those with `given`."""
-        name = _describe(event) + (f" | {_describe(given)}" if given else "")
-        estimand = Partial(_share, self._mask(event), self._mask(given or {}))
+        name = describe(event) + (f" | {describe(given)}" if given else "")
+        estimand = Partial(estimands.share, self._mask(event), self._mask(given or {}))
         return self.infer(estimand, names=[f"P({name})"], **options)
 
     def difference(self, event: Condition, group: Condition, **options: Any) -> Inference:
         """The share with `event` inside `group`, less that outside it."""
-        estimand = Partial(_difference, *self._two_by_two(event, group))
-        name = f"Difference in {_describe(event)}, {_describe(group)} against the rest"
+        estimand = Partial(estimands.difference, *self._both_shares(event, group))
+        name = f"Difference in {describe(event)}, {describe(group)} against the rest"
         return self.infer(estimand, names=[name], **options)
 
     def odds_ratio(self, event: Condition, group: Condition, **options: Any) -> Inference:
         """The odds of `event` inside `group`, over the odds outside it."""
-        estimand = Partial(_odds_ratio, *self._two_by_two(event, group))
-        name = f"Odds ratio of {_describe(event)}, {_describe(group)} against the rest"
+        estimand = Partial(estimands.odds_ratio, *self._both_shares(event, group))
+        name = f"Odds ratio of {describe(event)}, {describe(group)} against the rest"
         return self.infer(estimand, names=[name], null=1, **options)
 
-    def _two_by_two(self, event: Condition, group: Condition) -> tuple[np.ndarray, np.ndarray]:
+    def _both_shares(self, event: Condition, group: Condition) -> list[Partial]:
         masks = self._mask(event), self._mask(group)
         if len(np.unique(2 * masks[0] + masks[1])) < 4:
             raise InputError("The event and its absence must be possible in the group and outside.")
-        return masks
+        return [Partial(estimands.share, masks[0], side) for side in (masks[1], ~masks[1])]
 
     def _mask(self, condition: Condition) -> np.ndarray:
         if not isinstance(condition, Mapping):
@@ -153,25 +154,6 @@ class PublishedTable(Published):
         mask = np.zeros(self.sums.counts.shape, bool)
         mask[np.ix_(*axes)] = True
         return mask
-
-
-def _describe(condition: Condition) -> str:
-    return ", ".join(f"{name}={labels}" for name, labels in condition.items())
-
-
-def _share(event: Array, given: Array, table: Array) -> Array:
-    total = table.sum(where=given)
-    return table.sum(where=event & given) / jnp.where(total > 0, total, jnp.nan)
-
-
-def _difference(event: Array, group: Array, table: Array) -> Array:
-    return _share(event, group, table) - _share(event, ~group, table)
-
-
-def _odds_ratio(event: Array, group: Array, table: Array) -> Array:
-    # Through logits, so that a negative count gives no value rather than a wrong one.
-    inside, outside = (_share(event, each, table) for each in (group, ~group))
-    return jnp.exp(jnp.log(inside / (1 - inside)) - jnp.log(outside / (1 - outside)))
 
 
 def load_published(path: str | os.PathLike) -> PublishedMoments | PublishedTable:
