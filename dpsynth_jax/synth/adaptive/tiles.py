@@ -24,7 +24,7 @@ EMPTY_PULL, EMPTY_BELOW, SPARSE_SDS = 3.5, 0.3, 14.0
 
 def batch_size() -> int:
     """Tiles to handle at once: a cache's worth on a CPU, enough to fill an accelerator."""
-    return 16 if jax.default_backend() == "cpu" else 256
+    return 8 if jax.default_backend() == "cpu" else 256
 
 
 @pytree
