@@ -11,9 +11,10 @@ import pandas as pd
 from jax.tree_util import Partial
 from jaxtyping import Array
 
+from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.frames.given import read_partial, read_shared
-from dpsynth_jax.frames.release import Common, release
+from dpsynth_jax.frames.release import Common, public_cells, release
 from dpsynth_jax.frames.result import MAX_ROWS, Synthesis
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, as_key
@@ -21,7 +22,7 @@ from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.synth import adaptive
 from dpsynth_jax.synth.adaptive.layout import NONE, check_columns, plan_layout
 from dpsynth_jax.synth.adaptive.workload import Workload, resolve
-from dpsynth_jax.synth.constrained.forbidden import forbidden_pairs
+from dpsynth_jax.synth.constrained.forbidden import forbidden_bins
 from dpsynth_jax.synth.constrained.rules import Allow, Forbid, NotAbove, Rule, encode_rules
 from dpsynth_jax.synth.constrained.sampler import Sampler, check_satisfiable
 from dpsynth_jax.table import Column
@@ -138,8 +139,9 @@ def dp_adaptive_synth(
             plan_layout(build_domain(declared, unknown, unknown).shapes, wanted)
 
     def fit(key: Any, table: Any, cost: Any, neighbours: Any, schema: Any) -> adaptive.Adaptive:
-        forbid = Partial(forbidden_pairs, checked_rules(schema)) if rules else None
-        return adaptive.spend(key, table, cost, neighbours, resolved(), forbid)
+        forbid = Partial(forbidden_bins, checked_rules(schema)) if rules else None
+        spend = for_size(adaptive.spend, public_cells(table, neighbours), "neighbours", "workload")
+        return spend(key, table, cost, neighbours, resolved(), forbid)
 
     result = release(AdaptiveResult, fit, data, n_synth, epsilon, delta, check=check, **common)
     result = dataclasses.replace(result, rules=checked_rules(result.schema))

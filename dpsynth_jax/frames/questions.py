@@ -25,6 +25,7 @@ from dpsynth_jax.pumba.checks import require_choice
 from dpsynth_jax.synth.columns import MISSING, Columns
 from dpsynth_jax.table.conditions import Condition, ValueSet, read_condition
 from dpsynth_jax.table.decoding import decode, natural_storage
+from dpsynth_jax.table.domain import FEW_VALUES
 from dpsynth_jax.table.pieces import Pieces
 
 Units = Literal["share", "count"]
@@ -148,7 +149,10 @@ def _unanswerable(result: Synthesis, model: Any, conditions: list[Sets]) -> Inpu
     for column in involved:
         described = list(result.schema.values())[column]
         lattice = jax.tree.map(lambda field, c=column: field[c, 0], model.columns.lattice)
-        if not model.columns.domain.shapes[column].labelled and lattice.last - lattice.first >= 128:
+        if (
+            not model.columns.domain.shapes[column].labelled
+            and lattice.last - lattice.first >= FEW_VALUES
+        ):
             # Such a column is only ever measured in bins that follow the data.
             edges = _edges(model, column, conditions, lattice)
             starts = decode(lattice.value(edges), described, natural_storage(described))

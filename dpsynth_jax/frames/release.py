@@ -50,15 +50,18 @@ class Common(TypedDict, total=False):
     rho: float | None
 
 
+def public_cells(table: Table, neighbours: Neighbours) -> int:
+    """The choice of compiler can show in the last bits, so a private size must not make it."""
+    return 0 if neighbours.hides_row_count else table.values.size
+
+
 def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:
     """The `Fit` of a method whose only option is `n_bins`, and that needs no exact sizes."""
     check_bins(n_bins)
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
         table = dataclasses.replace(table, domain=table.domain.loosened())
-        # The choice of compiler can show in the last bits, so a private size must not make it.
-        cells = 0 if neighbours.hides_row_count else table.values.size
-        compiled = for_size(spend, cells, "neighbours", "n_bins")
+        compiled = for_size(spend, public_cells(table, neighbours), "neighbours", "n_bins")
         return compiled(key, table, cost, neighbours, n_bins)
 
     return fit

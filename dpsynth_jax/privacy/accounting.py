@@ -29,7 +29,12 @@ class Cost:
     pure: bool = static(default=False)
 
     def __mul__(self, share: Scalar) -> "Cost":
+        if getattr(share, "dtype", None) == np.float32:
+            raise TypeError("Shares of a budget in float32 can add up to more than the whole.")
         return Cost(self.amount * share, self.pure)
+
+    def __truediv__(self, parts: Scalar) -> "Cost":
+        return Cost(self.amount / parts, self.pure)
 
     @property
     def rho(self) -> Scalar:

@@ -31,7 +31,8 @@ def _as_categorical(series: pd.Series) -> pd.Series:
     encoded = pa.chunked_array(pa.array(series)).unify_dictionaries().combine_chunks()
     codes, labels = pd.factorize(encoded.dictionary.to_numpy(zero_copy_only=False))
     codes = np.append(codes, -1)[encoded.indices.cast(pa.int64()).fill_null(-1)]
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels), encoded.type.ordered))
+    dtype = pd.CategoricalDtype(labels, encoded.type.ordered)
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
 
 
 def _wall_clock(series: pd.Series) -> np.ndarray:
@@ -137,7 +138,9 @@ def match_labels(spellings: text.Texts, categories: Sequence[Label]) -> np.ndarr
     indices = found.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
     meanings = enumerate(map(text.meaning, labels.to_pylist()))
-    numbers = {each: index for index, each in reversed(list(meanings)) if not isinstance(each, str)}
+    numbers: dict = {
+        each: index for index, each in reversed(list(meanings)) if not isinstance(each, str)
+    }
     if numbers:
         rest = np.flatnonzero(np.isnan(indices) & texts.is_valid().to_numpy(zero_copy_only=False))
         indices[rest] = [numbers.get(text.meaning(s), np.nan) for s in texts.take(rest).to_pylist()]

@@ -57,7 +57,7 @@ def breaches(rows):
 
 
 REAL = people(0)
-WORKLOAD = [dp.Marginal(("status", "school"), required=True)]
+WORKLOAD = [dp.Marginal(("status", other), required=True) for other in ("school", "age")]
 
 
 def synthesize(**options):
@@ -182,6 +182,11 @@ def test_intervals_hold_the_tables_value_and_reflect_the_noise(result, tmp_path)
     for truth, question, options in [
         (REAL["age"].le(17).sum(), [{"age": slice(None, 17)}], {"units": "count"}),
         (REAL["pay"].isna().mean(), [{"pay": None}], {}),
+        (
+            (REAL["status"][REAL["age"] <= 37] == "married").mean(),
+            [married, {"age": slice(37)}],
+            {},
+        ),
         (shares["college"], [married, college], {}),
         (shares["college"] - shares["high"], [married, college, high], {}),
         (odds["college"] / odds["high"], [married, college, high], {"contrast": "odds_ratio"}),

@@ -135,3 +135,8 @@ def test_a_bare_step_is_not_taken_for_gaussian():
     with pytest.warns(ReleaseWarning, match="delta 2e-06 of 1.5e-06"):
         spend_synth(budget, 1, 1e-6)
     assert budget.epsilon_spent == 2
+
+
+def test_a_float32_share_of_a_budget_is_refused():
+    with pytest.raises(TypeError, match="float32"):
+        total_cost(1, 1e-6) * np.float32(1 / 3)

@@ -117,6 +117,8 @@ def _cut_times(masses: Array, priority: Array, n_cuts: int) -> Int32[Array, "col
 def make_bins(columns: Columns, layout: Layout) -> Bins:
     """Ordered values merge with their neighbours, and categories with those about as common."""
     masses, ordered = leaf_masses(columns), columns.domain.flags("ordered")[:, None]
+    # Missing cells too few to be sampled still get a bin, or they would blur a value's counts.
+    masses = masses.at[:, MISSING].max(EMPTY_COUNT * columns.domain.flags("nullable"))
     place = np.arange(masses.shape[1], dtype=np.int32)
     order = jnp.broadcast_to(place, masses.shape)
     if not ordered.all():

@@ -1,5 +1,7 @@
 """What the fit knows besides its tables: the column stage's shares, and the public rules."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32
@@ -17,6 +19,13 @@ START_COUNT = 10.0
 NEAR_SHARE = 0.06
 
 
+class Forbidden(NamedTuple):
+    """No row may hold a marked pair of bins, or lie in a box's marked bins in every column."""
+
+    pairs: Bool[Array, "bins bins"]
+    boxes: Bool[Array, "boxes bins"]
+
+
 @pytree
 class Evidence:
     """`start` has something in each bin in use. `links` tie an ordered bin to the one after it."""
@@ -25,10 +34,10 @@ class Evidence:
     precision: Float32[Array, " bins"]
     start: Float32[Array, " bins"]
     links: Float32[Array, " bins-1"]
-    forbidden: Bool[Array, "bins bins"] | None
+    forbidden: Forbidden | None
 
 
-def gather_evidence(columns: Columns, bins: Bins, forbidden: Array | None) -> Evidence:
+def gather_evidence(columns: Columns, bins: Bins, forbidden: Forbidden | None) -> Evidence:
     """A column's bins are taken to share the noise of its first level evenly."""
     owners, n_rows = bins.layout.owners, columns.n_rows
     cells = (widths_of(columns.first_starts) > 0).sum(axis=1) / np.array(bins.layout.widths)

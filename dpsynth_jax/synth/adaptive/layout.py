@@ -116,9 +116,11 @@ def check_columns(n_columns: int) -> None:
         )
 
 
-def _width(shape: ColumnShape, cap: int) -> int:
+def _width(shape: ColumnShape, cap: int, required: bool = False) -> int:
+    """A required number with few values keeps them apart, so that any threshold can be asked."""
     values = (shape.size or NUMERIC_BINS) + shape.nullable
-    return min(values, cap if shape.labelled else min(cap, NUMERIC_BINS))
+    keeps_values = shape.labelled or (required and shape.size is not None)
+    return min(values, cap if keeps_values else min(cap, NUMERIC_BINS))
 
 
 @functools.cache
@@ -132,7 +134,9 @@ def plan_layout(shapes: tuple[ColumnShape, ...], workload: Workload) -> Layout:
             break
     allowed = sum(widths) + MAX_REQUIRED_BINS
     for column in dict.fromkeys(c for columns, _ in workload.required for c in columns):
-        widths[column] = _width(shapes[column], widths[column] + allowed - sum(widths))
+        widths[column] = _width(
+            shapes[column], widths[column] + allowed - sum(widths), required=True
+        )
     layout = Layout(tuple(widths), unordered)
     if (cells := _required_cells(layout, workload)) > MAX_REQUIRED_CELLS:
         raise InputError(

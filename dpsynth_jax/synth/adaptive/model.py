@@ -10,14 +10,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float32, Key
+from jaxtyping import Array, Float32, Key
 
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, total_cost
 from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.adaptive.bins import Bins, make_bins, refine, reweigh
-from dpsynth_jax.synth.adaptive.evidence import gather_evidence
+from dpsynth_jax.synth.adaptive.evidence import Forbidden, gather_evidence
 from dpsynth_jax.synth.adaptive.layout import COMPONENTS, FITS, ROUNDS, plan_layout
 from dpsynth_jax.synth.adaptive.mixture import Mixture
 from dpsynth_jax.synth.adaptive.refit import refit, scatter
@@ -29,8 +29,7 @@ from dpsynth_jax.synth.columns import Columns, fit_columns, stratified_uniforms
 from dpsynth_jax.synth.columns.draw import UNIT_BITS
 from dpsynth_jax.table import Table
 
-# Marks, symmetrically, the pairs of bins that no row may hold together.
-Forbid = Callable[[Columns, Bins], Bool[Array, "bins bins"]]
+Forbid = Callable[[Columns, Bins], Forbidden]
 
 
 @pytree

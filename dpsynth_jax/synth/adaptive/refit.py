@@ -38,7 +38,7 @@ def scatter(evidence: Evidence, uniforms: Float32[Array, "bins k"], layout: Layo
     return Mixture(weights, masses / layout.over_column(masses))
 
 
-def _prior_gradient(mixture: Mixture, evidence: Evidence) -> tuple[Array, Array]:
+def _prior_gradient(mixture: Mixture, evidence: Evidence, layout: Layout) -> tuple[Array, Array]:
     """By probability, and by weight before the sum over bins."""
     probabilities, shares = mixture.probabilities, mixture.shares + 1e-20
     ratio = probabilities / shares
@@ -50,8 +50,15 @@ def _prior_gradient(mixture: Mixture, evidence: Evidence) -> tuple[Array, Array]
     slope -= SMOOTHING * jnp.diff(tension, axis=0) / (root * shares)
     if evidence.forbidden is None:
         return slope, divergence
-    clashes = FORBIDDEN_WEIGHT * product("ab,bk->ak", evidence.forbidden, probabilities)
-    return slope + clashes, divergence + clashes * probabilities / 2
+    pairs, boxes = evidence.forbidden
+    clashes = FORBIDDEN_WEIGHT * product("ab,bk->ak", pairs, probabilities)
+    slope, divergence = slope + clashes, divergence + clashes * probabilities / 2
+    if len(boxes):
+        inside = jax.vmap(layout.over_column)(boxes[..., None] * probabilities) + 1e-12
+        in_box = FORBIDDEN_WEIGHT * inside[:, layout.offsets].prod(axis=1, keepdims=True)
+        slope += (boxes[..., None] * in_box / inside).sum(axis=0)
+        divergence += in_box.sum(axis=0) / layout.n_bins
+    return slope, divergence
 
 
 def _gradient(mixture: Mixture, evidence: Evidence, tiles: Tiles, bins: Bins) -> Mixture:
@@ -61,7 +68,7 @@ def _gradient(mixture: Mixture, evidence: Evidence, tiles: Tiles, bins: Bins) ->
     by_feature = misfit_gradient(tiles, Mixture(weights, features))
     surplus = evidence.precision[:, None] * (mixture.shares - evidence.shares[:, None])
     prior = PRIOR_WEIGHT * (tiles.column_precision + 1) ** PRIOR_POWER
-    slope, penalty = _prior_gradient(mixture, evidence)
+    slope, penalty = _prior_gradient(mixture, evidence, bins.layout)
 
     # A tile is a product of three features, so their gradients count a component three times.
     by_weight = (by_feature * features).sum(axis=0) / 3 + EVEN_WEIGHTS * prior * jnp.log(weights)

@@ -81,7 +81,7 @@ def _score(
     setting: Setting, bins: Bins, mixture: Mixture, uniforms: Array, cost: Cost, is_full: Array
 ) -> Candidates:
     layout, n_rows, workload = bins.layout, setting.n_rows, setting.workload
-    each = cost * (1 / (setting.effort.turns * layout.turn_picks))
+    each = cost / (setting.effort.turns * layout.turn_picks)
     sd = calibrate(setting.neighbours.histogram, each).scale
     model = Mixture(mixture.weights, bins.features(mixture.probabilities))
     pair_scores = score_pairs(setting.pair_counts, model, bins, n_rows, sd)

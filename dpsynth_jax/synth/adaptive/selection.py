@@ -84,7 +84,7 @@ def choose(
     that shares two columns with a pick, since one error would otherwise win them all.
     """
     columns, views, shape, weights, scores = candidates
-    sensitivity, each = neighbours.histogram.l1 * weights.max(), cost * (1 / turns.clip(min=1))
+    sensitivity, each = neighbours.histogram.l1 * weights.max(), cost / turns.clip(min=1)
 
     def turn(index: Array, state: tuple) -> tuple:
         is_open, picked, _ = state

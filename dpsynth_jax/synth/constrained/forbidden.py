@@ -1,4 +1,4 @@
-"""Tell the fit which pairs of bins the rules rule out, so that it puts its mass elsewhere."""
+"""Tell the fit which bins the rules rule out, so that it puts its mass elsewhere."""
 
 import itertools
 
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from dpsynth_jax.synth.adaptive.bins import Bins, leaf_masses
+from dpsynth_jax.synth.adaptive.evidence import Forbidden
 from dpsynth_jax.synth.columns import MISSING, Columns
 from dpsynth_jax.synth.constrained.rules import Boxes, Order, Rule
 from dpsynth_jax.table.conditions import ValueSet
@@ -24,10 +25,8 @@ def _meets(
     return by_set.at[:, MISSING].set(np.array([each.missing for each in sets], bool))
 
 
-def forbidden_pairs(
-    rules: tuple[Rule, ...], columns: Columns, bins: Bins
-) -> Bool[Array, "bins bins"]:
-    """The pairs of bins in which every row would break a rule. Sampling enforces the rest."""
+def forbidden_bins(rules: tuple[Rule, ...], columns: Columns, bins: Bins) -> Forbidden:
+    """The combinations of bins in which every row breaks a rule. Sampling enforces the rest."""
     n_bins, owners = bins.layout.n_bins, bins.layout.owners
     low = columns.lattice.value(columns.starts)
     high = columns.lattice.value(columns.starts + columns.widths - 1)
@@ -37,26 +36,27 @@ def forbidden_pairs(
         flagged = (flags & is_used[column]).T.astype(jnp.float32)
         return jax.ops.segment_sum(flagged, bins.of_leaf[column], n_bins).T > 0
 
+    def side(rule: Boxes, column: int) -> Array:
+        """For each box, the bins that reach into it if it is allowed, or lie within it if not."""
+        sets = [box[rule.columns.index(column)] for box in rule.boxes]
+        met = _meets(sets, low[column], high[column], wholly=not rule.allowed)
+        return some_leaf(column, met) if rule.allowed else ~some_leaf(column, ~met)
+
     def clashes(rule: Rule, one: int, other: int) -> Array:
         if isinstance(rule, Order):
             least = jnp.where(is_used[one], low[one].at[MISSING].set(-jnp.inf), jnp.inf)
             most = jnp.where(is_used[other], high[other].at[MISSING].set(jnp.inf), -jnp.inf)
             least = jax.ops.segment_min(least, bins.of_leaf[one], n_bins)
             return least[:, None] > jax.ops.segment_max(most, bins.of_leaf[other], n_bins)
-        sides = []
-        for column in one, other:
-            sets = [box[rule.columns.index(column)] for box in rule.boxes]
-            met = _meets(sets, low[column], high[column], wholly=not rule.allowed)
-            side = some_leaf(column, met) if rule.allowed else ~some_leaf(column, ~met)
-            sides.append(side.astype(jnp.float32))
-        return (sides[0].T @ sides[1] > 0) != rule.allowed
+        first, second = (side(rule, column).astype(jnp.float32) for column in (one, other))
+        return (first.T @ second > 0) != rule.allowed
 
-    forbidden = jnp.zeros((n_bins, n_bins), bool)
+    pairs, boxes = jnp.zeros((n_bins, n_bins), bool), [jnp.zeros((0, n_bins), bool)]
     for rule in rules:
-        # A forbidden combination of three columns or more rules out no pair.
-        if not (isinstance(rule, Boxes) and not rule.allowed and len(rule.columns) > 2):
-            for one, other in list(itertools.combinations(rule.columns, 2)) or [
-                (rule.columns[0],) * 2
-            ]:
-                forbidden |= clashes(rule, one, other) & np.outer(owners == one, owners == other)
-    return forbidden | forbidden.T
+        if isinstance(rule, Boxes) and not rule.allowed and len(rule.columns) != 2:
+            sides = [side(rule, column) | (owners != column) for column in rule.columns]
+            boxes.append(jnp.stack(sides).all(axis=0))
+            continue
+        for one, other in list(itertools.combinations(rule.columns, 2)) or [(rule.columns[0],) * 2]:
+            pairs |= clashes(rule, one, other) & np.outer(owners == one, owners == other)
+    return Forbidden(pairs | pairs.T, jnp.concatenate(boxes))
