@@ -16,7 +16,8 @@ def _bin(values: np.ndarray, lower: float, upper: float) -> np.ndarray:
 
 def _noisy_cdf(bins: np.ndarray, noise: np.ndarray) -> np.ndarray:
     counts = (np.bincount(bins, minlength=BINS) + noise).clip(min=1e-9)
-    return np.concatenate([[0], np.cumsum(counts)]) / counts.sum()
+    through = np.concatenate([[0], np.cumsum(counts)])
+    return through / through[-1]
 
 
 def marginals(frame: pd.DataFrame, lower: float, upper: float, epsilon: float = 1) -> pd.DataFrame:

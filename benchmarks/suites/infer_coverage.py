@@ -1,4 +1,4 @@
-"""Coverage of `result.infer` over 500 adaptive releases, each of a fresh sample, at epsilon 1.
+"""Coverage of `result.infer` over 1,000 adaptive releases, each of a fresh sample, at epsilon 1.
 
 The naive interval treats the synthetic rows as a real sample.
 """
@@ -12,7 +12,7 @@ import pandas as pd
 
 import dpsynth_jax as dp
 
-RELEASES, ROWS = 500, 4_000
+RELEASES, ROWS = 1_000, 4_000
 LEVELS = {"region": 8, "school": 3, "job": 6, "insured": 2}
 SCHEMA = {name: {"type": "categorical", "categories": [*range(n)]} for name, n in LEVELS.items()}
 Z = statistics.NormalDist().inv_cdf(0.975)
