@@ -72,7 +72,11 @@ def _posterior_mean(observed: Array, variance: Array, coefficients: Array) -> Ar
 def nearest_factor(correlation: Array) -> Float64[Array, "latents latents"]:
     """F with F F' a valid correlation matrix close to the given one."""
     eigenvalues, vectors = jnp.linalg.eigh(correlation)
-    factor = (vectors * jnp.sqrt(eigenvalues.clip(min=MIN_EIGENVALUE))) @ vectors.T
+    # Raising the negative eigenvalues alone would swell the diagonal, and so dilute every
+    # correlation. Taking as much off the others keeps the trace.
+    above = eigenvalues >= eigenvalues[:, None]
+    level = ((above @ eigenvalues - len(eigenvalues)) / above.sum(axis=1)).max()
+    factor = (vectors * jnp.sqrt((eigenvalues - level).clip(min=MIN_EIGENVALUE))) @ vectors.T
     return factor / jnp.linalg.norm(factor, axis=1, keepdims=True)
 
 
