@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,10 @@ class RealTable:
         return pd.DataFrame(columns, index=frame.index)
 
 
-def load_table(data: Path, name: str) -> RealTable:
+def load_table(data: Path | None, name: str) -> RealTable:
     """Read NAME.csv and NAME.schema.json from the folder."""
+    if data is None:
+        sys.exit(f"This suite needs --data, the folder with {name}.csv.")
     path = data / f"{name}.csv"
     schema = json.loads(path.with_suffix(".schema.json").read_text())
     labels = {column: "str" for column in schema if schema[column]["type"] == "categorical"}

@@ -1,6 +1,5 @@
 """The adaptive synthesizer on the real tables: default settings, median of 3 seeds."""
 
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -24,8 +23,6 @@ def median_scores(table: RealTable, epsilon: float, predicted: str | None, **opt
 
 
 def run(data: Path | None) -> pd.DataFrame:
-    if data is None:
-        sys.exit("The accuracy of the adaptive method needs --data, the folder of real tables.")
     adult, acs = load_table(data, "adult"), load_table(data, "acs_national2019")
     cases = [
         *(("Adult", adult, epsilon, "income", {}) for epsilon in (0.1, 1, 10)),

@@ -19,8 +19,6 @@ CASES = (
 
 
 def run(data: Path | None) -> pd.DataFrame:
-    if data is None:
-        sys.exit("This suite needs --data, the folder with adult.csv.")
     adult, rows = load_table(data, "adult"), []
     imports = time_command([sys.executable, "-c", "import jax, pandas"]).cold
     with tempfile.TemporaryDirectory() as folder:

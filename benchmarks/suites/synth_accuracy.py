@@ -1,6 +1,5 @@
 """Marginals and the copula on the real tables: epsilon 1, default settings, median of 5 seeds."""
 
-import sys
 import warnings
 from pathlib import Path
 
@@ -13,8 +12,6 @@ SEEDS = range(5)
 
 
 def run(data: Path | None) -> pd.DataFrame:
-    if data is None:
-        sys.exit("This suite needs --data, the folder with the real tables.")
     warnings.simplefilter("ignore", ReleaseWarning)
     rows = []
     for name in TARGETS:

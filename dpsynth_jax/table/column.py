@@ -84,7 +84,7 @@ class Column:
     def to_dict(self) -> dict[str, Any]:
         fields = {key: value for key, value in vars(self).items() if value is not None}
         for side in fields.keys() & {"lower", "upper"}:
-            if self.type in ("date", "datetime"):
+            if self.type in TIMES:
                 fields[side] = str(text.as_datetime64(fields[side], self.type))
             elif self.type == "integer":
                 fields[side] = int(fields[side])
@@ -130,7 +130,7 @@ def _parse(fields: Any) -> Column:
 
 
 def _parse_bound(side: str, bound: Any, kind: str) -> float:
-    if kind in ("date", "datetime"):
+    if kind in TIMES:
         value = text.parse([text.spell(bound)], kind, "year_first")[0]
         if math.isnan(value):
             raise InputError(f"{side} must be a {kind} such as 2024-01-31, not {bound!r}")

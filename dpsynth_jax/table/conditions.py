@@ -23,12 +23,6 @@ class ValueSet:
     intervals: tuple[tuple[float, float], ...] = static()
     missing: bool = static()
 
-    def contains(self, values: np.ndarray) -> np.ndarray:
-        inside = np.isnan(values) & self.missing
-        for low, high in self.intervals:
-            inside |= (low <= values) & (values <= high)
-        return inside
-
 
 def column_index(label: Any, columns: Mapping[str, Column]) -> int:
     if str(label) not in columns:

@@ -6,6 +6,7 @@ from dpsynth_jax.errors import InputError
 from dpsynth_jax.table.column import BOUNDED, TIMES, Column
 from dpsynth_jax.table.decoding import stored_label
 from dpsynth_jax.table.storage import Storage
+from dpsynth_jax.table.text import MICROSECONDS_A_DAY
 
 
 def conform(name: str, column: Column, storage: Storage) -> Column:
@@ -50,7 +51,7 @@ def conform(name: str, column: Column, storage: Storage) -> Column:
 
 def _coarsened(column: Column, kind: str) -> Column:
     """A real column's bounds as integers, or a datetime's as dates."""
-    unit = 86_400e6 if kind == "date" else 1
+    unit = MICROSECONDS_A_DAY if kind == "date" else 1
     lower = None if column.lower is None else float(np.ceil(column.lower / unit))
     upper = None if column.upper is None else float(np.floor(column.upper / unit))
     return column.replace(lower=lower, upper=upper, decimals=None)

@@ -20,11 +20,12 @@ from jaxtyping import Array, Bool, Float64, Int64
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.pytree import pytree, static
 from dpsynth_jax.table.column import BOUNDED, Column
+from dpsynth_jax.table.text import MICROSECONDS_A_DAY
 
 POSITION_BITS = 60
 # Past this many digits, a float that is not round often looks as if it were.
 SIGNIFICANT_DIGITS = 13
-DATETIME_STEPS = (86_400 * 10**6, 3_600 * 10**6, 60 * 10**6, 10**6, 10**3, 1)
+DATETIME_STEPS = (MICROSECONDS_A_DAY, 3_600 * 10**6, 60 * 10**6, 10**6, 10**3, 1)
 FEW_VALUES = 128
 
 

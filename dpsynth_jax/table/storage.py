@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dpsynth_jax.table.column import MAX_MAGNITUDE, Kind
+from dpsynth_jax.table.column import MAX_MAGNITUDE, TIMES, Kind
 from dpsynth_jax.table.text import MICROSECONDS_A_DAY
 
 FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # Years 1 to 9999.
@@ -76,7 +76,7 @@ class Storage:
 
     def limits(self, kind: str) -> tuple[float, float]:
         """The least and greatest encoded values that survive the trip back to this dtype."""
-        if kind in ("date", "datetime"):
+        if kind in TIMES:
             narrow = self.numpy_dtype == np.dtype("datetime64[ns]")
             first, last = (-NANOSECOND_DAYS, NANOSECOND_DAYS) if narrow else (FIRST_DAY, LAST_DAY)
             unit = 1 if kind == "date" else MICROSECONDS_A_DAY

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.table import text
-from dpsynth_jax.table.column import Column, Kind
+from dpsynth_jax.table.column import TIMES, Column, Kind
 from dpsynth_jax.table.encoding import Cells
 from dpsynth_jax.table.text import BOOLEAN_FORMATS, MISSING_WORDS, Look
 
@@ -89,7 +89,7 @@ class Tally:
         """The format of a column of known type; an error if its cells all read two ways."""
         if column.type == "boolean":
             return BOOLEAN_FORMATS[self.votes[:, BOOLEANS:ABSENT].sum(axis=0).argmax()]
-        if column.type in ("date", "datetime"):
+        if column.type in TIMES:
             formats, example = ("day_first", "month_first"), "01/02/2024"
             one, other = self.dates(Look.DAY_FIRST), self.dates(Look.MONTH_FIRST)
             either = self.dates(Look.EITHER_FIRST)
