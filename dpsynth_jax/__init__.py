@@ -7,11 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpsynth_jax import datasets, evaluate, pumba, study, synth
+    from dpsynth_jax import audit, datasets, evaluate, pumba, study, synth
     from dpsynth_jax.errors import InputError, ReleaseWarning
     from dpsynth_jax.frames.adaptive import dp_adaptive_synth
+    from dpsynth_jax.frames.audits import (
+        audit_attribute_disclosure,
+        audit_exact_copies,
+        audit_linkage_risk,
+        audit_membership_risk,
+        audit_risk,
+        audit_singling_out,
+    )
     from dpsynth_jax.frames.clip import clip_data
     from dpsynth_jax.frames.copula import dp_copula_synth
+    from dpsynth_jax.frames.gmm import dp_gmm_synth
     from dpsynth_jax.frames.inference import (
         Inference,
         dp_release_mean,
@@ -23,7 +32,16 @@ if TYPE_CHECKING:
     )
     from dpsynth_jax.frames.marginals import dp_marginals_synth
     from dpsynth_jax.frames.methods import dp_synthesize
+    from dpsynth_jax.frames.pate import dp_pate_synth
+    from dpsynth_jax.frames.reports import compare
     from dpsynth_jax.frames.saving import load
+    from dpsynth_jax.frames.utility import (
+        evaluate_downstream,
+        evaluate_multivariate,
+        evaluate_propensity,
+        evaluate_univariate,
+        evaluate_utility,
+    )
     from dpsynth_jax.privacy.keys import secure_key
     from dpsynth_jax.privacy.ledger import check_synth_budget, new_synth_budget, spend_synth
     from dpsynth_jax.privacy.mechanisms import gaussian_mech, laplace_mech, rlaplace
@@ -42,17 +60,32 @@ __all__ = [
     "NotAbove",
     "ReleaseWarning",
     "Schema",
+    "audit",
+    "audit_attribute_disclosure",
+    "audit_exact_copies",
+    "audit_linkage_risk",
+    "audit_membership_risk",
+    "audit_risk",
+    "audit_singling_out",
     "check_synth_budget",
     "clip_data",
+    "compare",
     "datasets",
     "dp_adaptive_synth",
     "dp_copula_synth",
+    "dp_gmm_synth",
     "dp_marginals_synth",
+    "dp_pate_synth",
     "dp_release_mean",
     "dp_release_regression",
     "dp_release_table",
     "dp_synthesize",
     "evaluate",
+    "evaluate_downstream",
+    "evaluate_multivariate",
+    "evaluate_propensity",
+    "evaluate_univariate",
+    "evaluate_utility",
     "forest_plot",
     "gaussian_mech",
     "laplace_mech",
@@ -71,6 +104,24 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "errors": ["InputError", "ReleaseWarning"],
     "frames.adaptive": ["dp_adaptive_synth"],
+    "frames.gmm": ["dp_gmm_synth"],
+    "frames.pate": ["dp_pate_synth"],
+    "frames.audits": [
+        "audit_attribute_disclosure",
+        "audit_exact_copies",
+        "audit_linkage_risk",
+        "audit_membership_risk",
+        "audit_risk",
+        "audit_singling_out",
+    ],
+    "frames.utility": [
+        "evaluate_downstream",
+        "evaluate_multivariate",
+        "evaluate_propensity",
+        "evaluate_univariate",
+        "evaluate_utility",
+    ],
+    "frames.reports": ["compare"],
     "frames.clip": ["clip_data"],
     "frames.copula": ["dp_copula_synth"],
     "frames.inference": [

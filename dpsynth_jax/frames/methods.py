@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from dpsynth_jax.frames.result import Synthesis
 
-METHODS = ("adaptive", "copula", "marginals")
+METHODS = ("adaptive", "copula", "gmm", "marginals", "pate")
 
 
 def _module(method: str) -> Any:

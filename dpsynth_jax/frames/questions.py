@@ -203,7 +203,7 @@ def infer(
     patterns, kind = np.unique(np.reshape(masks, (len(masks), -1)), axis=1, return_inverse=True)
     counts, terms = np.bincount(kind.ravel(), table.counts.ravel()), np.bincount(kind.ravel())
     n_rows: Any = model.columns.n_rows
-    if result.privacy_report.neighbours.hides_row_count:
+    if result.privacy_report.hides_row_count:
         n_rows, variance = _independent_row_count(model, table)
         if n_rows is not None:
             # A last cell, in no condition, takes up the error of that count.

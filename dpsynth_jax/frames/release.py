@@ -140,7 +140,7 @@ def release(
         delta=thresholding if pure else delta,
         rho=float(total.rho),
         thresholding_delta=thresholding,
-        neighbours=relation,
+        neighbours=neighbours,
         description=result_type.method,
     ) as settle:
         curator = Curator(subkey(key, "discovery"), total, relation, len(data))

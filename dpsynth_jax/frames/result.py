@@ -35,9 +35,10 @@ PREVIEW_ROWS = 5
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Synthesis(abc.ABC):
-    """One release. Everything in it is public or noised, and using it costs no more privacy.
+    """One release. Using it costs no more privacy.
 
-    `model` is the array layer's, and `schema` includes what was learned.
+    `model` is the array layer's, and `schema` includes what was learned. Everything is public or
+    noised except `report`, which reads the real rows and is never saved or printed with it.
     """
 
     method: ClassVar[str]
@@ -50,6 +51,7 @@ class Synthesis(abc.ABC):
     privacy_report: PrivacyReport
     encoded_rows: np.ndarray
     rules: tuple = ()
+    report: Any = None
 
     @staticmethod
     @abc.abstractmethod
@@ -102,6 +104,22 @@ class Synthesis(abc.ABC):
     @property
     def delta(self) -> float:
         return self.privacy_report.delta
+
+    @property
+    def utility(self) -> Any:
+        """The confidential utility report, if `dp_synthesize` made one."""
+        return self.report and self.report.utility
+
+    @property
+    def risk(self) -> Any:
+        """The confidential disclosure audits, if `dp_synthesize` ran them."""
+        return self.report and self.report.risk
+
+    def release_card(self) -> Any:
+        """A page that describes this release, and holds only what may be published."""
+        from dpsynth_jax.frames.reports import release_card
+
+        return release_card(self)
 
     @functools.cached_property
     def marginals(self) -> dict[Any, pd.DataFrame]:

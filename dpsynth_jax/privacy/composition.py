@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dpsynth_jax.privacy.accounting import epsilon_for
-from dpsynth_jax.privacy.neighbours import Neighbours
+from dpsynth_jax.privacy.neighbours import Relation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Entry:
     delta: float
     rho: float | None = None
     thresholding_delta: float = 0.0
-    neighbours: Neighbours | None = None
+    neighbours: Relation | None = None
     unit: str | None = None
 
     @property

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.privacy.accounting import check_delta, check_positive, epsilon_for
 from dpsynth_jax.privacy.composition import ACCOUNTINGS, Entry, Spent
-from dpsynth_jax.privacy.neighbours import Neighbours
+from dpsynth_jax.privacy.neighbours import Relation
 from dpsynth_jax.privacy.report import PrivacyReport
 
 # Three steps of 0.1 must fit a total of 0.3. The margin on all noise is far wider than this.
@@ -120,7 +120,7 @@ def _entry(
     delta: float,
     rho: float | None = None,
     thresholding_delta: float = 0.0,
-    neighbours: Neighbours | str | None,
+    neighbours: str | None,
     unit: str | None = "row",
     description: str = "",
 ) -> Entry:
@@ -137,7 +137,7 @@ def _entry(
         epsilon = epsilon_for(rho, float(delta - thresholding_delta))
     else:
         check_positive("epsilon", epsilon)
-    relation = None if neighbours is None else Neighbours(neighbours)
+    relation = None if neighbours is None else Relation(neighbours)
     costs = float(epsilon), float(delta), rho, float(thresholding_delta)  # type: ignore[arg-type]
     return Entry(str(description), *costs, relation, unit)
 
@@ -176,7 +176,7 @@ def spend_synth(
     description: str = "",
     *,
     rho: float | None = None,
-    neighbours: Neighbours | str | None = None,
+    neighbours: str | None = None,
 ) -> Budget:
     """Record a release made elsewhere, warn if it passes a total, and return the same ledger.
 

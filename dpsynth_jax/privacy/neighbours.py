@@ -1,8 +1,9 @@
 """The neighbouring relations, and every sensitivity that follows from them."""
 
+import dataclasses
 import enum
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -17,8 +18,8 @@ class Sensitivity(NamedTuple):
     l2: Any
 
 
-class Neighbours(enum.StrEnum):
-    """Under REPLACE one row changes and the row count is public. ADD_REMOVE hides the count."""
+class Relation(enum.StrEnum):
+    """Under REPLACE one person changes, and under ADD_REMOVE one is added or removed."""
 
     REPLACE = "replace"
     ADD_REMOVE = "add_remove"
@@ -27,26 +28,63 @@ class Neighbours(enum.StrEnum):
     def _missing_(cls, value: object) -> None:
         raise InputError(f'neighbours must be "replace" or "add_remove", not {value!r}.')
 
+
+@dataclasses.dataclass(frozen=True)
+class Neighbours:
+    """Tables that differ in one person, who has up to `rows` rows of weight up to `weight`.
+
+    None means exactly one. A row of weight w counts as w rows, so a person's change is a series of
+    at most `reach` changes of one row, and the triangle inequality multiplies each sensitivity by
+    that. Replacing a person then also adds or removes rows, and the row count is private.
+    """
+
+    REPLACE: ClassVar["Neighbours"]
+    ADD_REMOVE: ClassVar["Neighbours"]
+
+    relation: str = Relation.REPLACE
+    rows: int | None = None
+    weight: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "relation", Relation(self.relation))
+
+    @property
+    def reach(self) -> int:
+        return (self.rows or 1) * (self.weight or 1)
+
+    @property
+    def replaces(self) -> bool:
+        return self.relation == Relation.REPLACE
+
     @property
     def hides_row_count(self) -> bool:
-        return self is Neighbours.ADD_REMOVE
+        return not self.replaces or self.rows is not None or self.weight is not None
+
+    def of_one_row(self, added: Sensitivity, replaced: Sensitivity) -> Sensitivity:
+        """Of a sum over rows, given the most that adding one row, or replacing one, moves it."""
+        moves = [added] * self.hides_row_count + [replaced] * self.replaces
+        return Sensitivity(*(self.reach * max(norms) for norms in zip(*moves, strict=True)))
 
     @property
     def single_count(self) -> Sensitivity:
         """Of the number of rows with some property."""
-        return Sensitivity(1.0, 1.0)
+        return self.of_one_row(Sensitivity(1.0, 1.0), Sensitivity(1.0, 1.0))
 
     @property
     def histogram(self) -> Sensitivity:
         """Of a table in which a row falls in at most one cell; replaced, it leaves and enters."""
-        cells = 2.0 if self is Neighbours.REPLACE else 1.0
-        return Sensitivity(cells, math.sqrt(cells))
+        return self.of_one_row(Sensitivity(1.0, 1.0), Sensitivity(2.0, math.sqrt(2)))
+
+    @property
+    def votes(self) -> Sensitivity:
+        """Of teachers' votes. Whatever its weight, a row can move its one teacher's vote."""
+        teachers = self.rows or 1
+        return Sensitivity(2.0 * teachers, math.sqrt(2) * teachers)
 
     def bounded_sums(self, lower: ArrayLike, upper: ArrayLike) -> Sensitivity:
         """Of sums to which each row adds a vector between `lower` and `upper`, entry by entry."""
         lower, upper = np.asarray(lower, float), np.asarray(upper, float)
-        reach = upper - lower if self is Neighbours.REPLACE else np.maximum(abs(lower), abs(upper))
-        return Sensitivity(reach.sum(), np.linalg.norm(reach.ravel()))
+        return self.of_one_row(_norms(np.maximum(abs(lower), abs(upper))), _norms(upper - lower))
 
     def grouped_sums(self, entries: int, bound: int) -> Sensitivity:
         """Of sums by group, to which a row adds `entries` values within +-`bound` in all.
@@ -62,6 +100,12 @@ class Neighbours(enum.StrEnum):
         Replacing x by y moves the whole matrix by |x|^4 + |y|^4 - 2 (x.y)^2 <= 2 size^2 bound^4
         in squared Frobenius norm, and the upper triangle holds at most half of that.
         """
-        limit = np.full(size * (size - 1) // 2, bound**2)
-        l1, l2 = self.bounded_sums(-limit, limit)
-        return Sensitivity(l1, min(l2, size * bound**2))
+        added = _norms(np.full(size * (size - 1) // 2, float(bound**2)))
+        return self.of_one_row(added, Sensitivity(2 * added.l1, min(2 * added.l2, size * bound**2)))
+
+
+def _norms(change: np.ndarray) -> Sensitivity:
+    return Sensitivity(change.sum(), np.linalg.norm(change.ravel()))
+
+
+Neighbours.REPLACE, Neighbours.ADD_REMOVE = map(Neighbours, Relation)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from dpsynth_jax.privacy.accounting import epsilon_for
-from dpsynth_jax.privacy.neighbours import Neighbours
+from dpsynth_jax.privacy.neighbours import Neighbours, Relation
 from dpsynth_jax.privacy.release import Spending
 
 PUBLIC = "column names, the storage types of a typed source, the schema and all arguments"
@@ -46,15 +46,17 @@ class PrivacyReport:
     """The release is (epsilon, delta)-DP. Outside events of the steps' own deltas, it is rho-zCDP.
 
     `reproducible` means that an ordinary key was used: whoever learns or guesses its seed can
-    remove the noise.
+    remove the noise. With `max_rows`, the guarantee covers all of one person's rows.
     """
 
     epsilon: float
     delta: float
     rho: float
-    neighbours: Neighbours
+    neighbours: Relation
     steps: tuple[Step, ...]
     reproducible: bool
+    max_rows: int | None = None
+    max_weight: float | None = None
 
     @classmethod
     def from_steps(
@@ -69,7 +71,12 @@ class PrivacyReport:
             epsilon, delta, rho = sum(epsilons), thresholding, sum(epsilons) ** 2 / 2
         else:
             epsilon = epsilon_for(rho, delta - thresholding)
-        return cls(float(epsilon), float(delta), float(rho), neighbours, steps, reproducible)
+        costs = float(epsilon), float(delta), float(rho)
+        return cls(*costs, Relation(neighbours.relation), steps, reproducible, neighbours.rows)
+
+    @property
+    def hides_row_count(self) -> bool:
+        return self.neighbours == Relation.ADD_REMOVE or bool(self.max_rows or self.max_weight)
 
     @property
     def thresholding_delta(self) -> float:
@@ -81,14 +88,16 @@ class PrivacyReport:
     @classmethod
     def from_dict(cls, fields: Mapping) -> "PrivacyReport":
         steps = [Step(**s | {"noise_scale": tuple(s["noise_scale"])}) for s in fields["steps"]]
-        rebuilt = {"steps": tuple(steps), "neighbours": Neighbours(fields["neighbours"])}
+        rebuilt = {"steps": tuple(steps), "neighbours": Relation(fields["neighbours"])}
         return cls(**{**fields, **rebuilt})
 
     def __str__(self) -> str:
-        count = "private" if self.neighbours.hides_row_count else "public"
+        count = "private" if self.hides_row_count else "public"
+        unit = f"one person, with at most {self.max_rows:,} rows" if self.max_rows else "one row"
+        unit += f" of weight at most {self.max_weight:g}" if self.max_weight else ""
         lines = [
             f"Privacy: epsilon {self.epsilon:.4g}, delta {self.delta:.3g}, rho {self.rho:.4g}",
-            f"Neighbours: {self.neighbours} (the row count is {count})",
+            f"Neighbours: {self.neighbours} {unit} (the row count is {count})",
             f"Public: {PUBLIC}",
         ]
         width = max((len(step.measured) for step in self.steps), default=0)

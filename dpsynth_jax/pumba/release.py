@@ -101,7 +101,7 @@ def release_mean(
     delta: float = 0.0,
     *,
     rho: Any = None,
-    neighbours: Neighbours | str = "replace",
+    neighbours: str = "replace",
 ) -> MomentRelease:
     """Release what the mean of `values` needs. The arguments are those of `release_regression`."""
     nothing = np.zeros((*np.shape(values)[:1], 0))
@@ -119,7 +119,7 @@ def release_regression(
     delta: float = 0.0,
     *,
     rho: Any = None,
-    neighbours: Neighbours | str = "replace",
+    neighbours: str = "replace",
     sandwich: bool = True,
 ) -> MomentRelease:
     """Release what a linear regression needs, from rows of predictors and their responses.
@@ -201,8 +201,11 @@ def product_sensitivity(size: int, neighbours: Neighbours) -> Sensitivity:
     |z|^4 + |w|^4 <= 2 size^2, and half that when w is absent. Rounding adds a step to each entry.
     """
     entries = size * (size + 1) // 2
-    l2 = size / math.sqrt(2) if neighbours.hides_row_count else size
-    return Sensitivity(GRID * size**2 / 2 + 2 * entries, GRID * l2 + 2 * math.sqrt(entries))
+    added, replaced = (
+        Sensitivity(GRID * size**2 / 2 + 2 * entries, GRID * l2 + 2 * math.sqrt(entries))
+        for l2 in (size / math.sqrt(2), size)
+    )
+    return neighbours.of_one_row(added, replaced)
 
 
 def sum_products(rows: Float[Array, "rows size"], pure: bool) -> Array:
@@ -239,7 +242,7 @@ def release_table(
     delta: float = 0.0,
     *,
     rho: Any = None,
-    neighbours: Neighbours | str = "replace",
+    neighbours: str = "replace",
 ) -> TableRelease:
     """Release a contingency table. `codes` has a row for each record and a column for each axis.
 

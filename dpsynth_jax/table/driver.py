@@ -2,17 +2,22 @@
 
 A mechanism is a state, a `statistic(state, chunk)` that is a bounded integer and adds over rows,
 and an `update(key, state, sums)` that hands the sums to `privacy/` and to nothing else.
+
+Only `sum_rows` and `map_rows` may read a table's rows, and no result may depend on its padded
+length. `table.stream` finds them by the names of their inner functions, and runs them over a table
+that is larger than memory.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Int32, Key
+from jaxtyping import Array, Bool, Int, Int32, Int64, Key
 
-from dpsynth_jax.table.rows import Table
+from dpsynth_jax.table.rows import WEIGHT_BITS, Table
 
 State = TypeVar("State")
 Plan = TypeVar("Plan")
@@ -24,27 +29,82 @@ def chunk_rows(cells_per_row: int) -> int:
     return max(2 ** (cells // max(cells_per_row, 1)).bit_length() // 2, 256)
 
 
+def _chunk(table: Table, index: Array, size: int) -> Table:
+    """The last chunk slides back to fit, and masks the rows that it shares with the one before."""
+    start = jnp.minimum(index * size, len(table.valid) - size)
+    values, valid, weights, areas = jax.tree.map(
+        lambda rows: jax.lax.dynamic_slice_in_dim(rows, start, size, axis=rows.ndim - 1),
+        (table.values, table.valid, table.weights, table.areas),
+    )
+    valid &= start + jnp.arange(size) >= index * size
+    first_row = start if table.first_row is None else table.first_row + start
+    return Table(values, valid, table.domain, weights, areas, first_row)
+
+
+def _chunking(table: Table, cells_per_row: int | None) -> tuple[int, int]:
+    """The size and the number of chunks."""
+    n_columns, n_rows = table.values.shape
+    size = min(chunk_rows(cells_per_row or n_columns), n_rows)
+    return size, -(-n_rows // max(size, 1))
+
+
 def sum_rows(
     statistic: Callable[[Table], Any], table: Table, cells_per_row: int | None = None
 ) -> Any:
-    """Add up `statistic(chunk)` in 64 bits. It must ignore the rows that are not `valid`."""
-    n_columns, n_rows = table.values.shape
-    size = min(chunk_rows(cells_per_row or n_columns), n_rows)
+    """Add up `statistic(chunk)` in 64 bits. It must ignore the rows that are not `valid`.
+
+    It need not know of weights: it is summed for each of their binary digits.
+    """
+    size, n_chunks = _chunking(table, cells_per_row)
     statistic = jax.jit(statistic)  # Traced once, for its shape and for the loop.
 
-    def chunk(index: Array) -> Table:
-        # The last chunk slides back to fit, and masks the rows that it shares with the one before.
-        start = jnp.minimum(index * size, n_rows - size)
-        valid = jax.lax.dynamic_slice_in_dim(table.valid, start, size)
-        values = jax.lax.dynamic_slice_in_dim(table.values, start, size, axis=1)
-        return Table(values, valid & (start + jnp.arange(size) >= index * size), table.domain)
+    def summed_over_rows(table: Table) -> Any:
+        digits = 1 if table.weights is None else WEIGHT_BITS
 
-    def add(index: Array, sums: Any) -> Any:
-        return jax.tree.map(jnp.add, sums, statistic(chunk(index)))
+        def part(index: Array) -> Any:
+            if table.weights is None:
+                return statistic(_chunk(table, index, size))
+            chunk, digit = _chunk(table, index // digits, size), index % digits
+            valid = chunk.valid & ((chunk.weights >> digit) & 1 == 1)
+            sums = statistic(dataclasses.replace(chunk, valid=valid, weights=None))
+            return jax.tree.map(lambda each: each.astype(jnp.int64) << digit, sums)
 
-    shapes = jax.eval_shape(lambda: statistic(chunk(jnp.int64(0))))
-    zeros = jax.tree.map(lambda sums: jnp.zeros(sums.shape, jnp.int64), shapes)
-    return jax.lax.fori_loop(0, -(-n_rows // max(size, 1)), add, zeros)
+        def add(index: Array, sums: Any) -> Any:
+            return jax.tree.map(jnp.add, sums, part(index))
+
+        shapes = jax.eval_shape(part, jnp.int64(0))
+        zeros = jax.tree.map(lambda sums: jnp.zeros(sums.shape, jnp.int64), shapes)
+        return jax.lax.fori_loop(0, n_chunks * digits, add, zeros)
+
+    return jax.jit(summed_over_rows)(table)
+
+
+def count_rows(table: Table) -> Int64[Array, ""]:
+    return sum_rows(lambda chunk: chunk.valid.sum(dtype=jnp.int32), table, cells_per_row=1)
+
+
+def map_rows(
+    function: Callable[[Table], Array], table: Table, cells_per_row: int | None = None
+) -> Table:
+    """The table with `function(chunk)` for its values, such as codes that later passes read faster.
+
+    Each row's result must follow from that row and its position alone.
+    """
+    size, n_chunks = _chunking(table, cells_per_row)
+    function = jax.jit(function)
+
+    def mapped_over_rows(table: Table) -> Array:
+        def part(index: Array) -> Array:
+            return function(_chunk(table, index, size))
+
+        def fill(index: Array, values: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(values, part(index), index * size, axis=1)
+
+        shape = jax.eval_shape(part, jnp.int64(0))
+        zeros = jnp.zeros((shape.shape[0], len(table.valid)), shape.dtype)
+        return jax.lax.fori_loop(0, n_chunks, fill, zeros)
+
+    return dataclasses.replace(table, values=jax.jit(mapped_over_rows)(table))
 
 
 def repeat_passes(

@@ -4,13 +4,14 @@ import math
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float64
+from jaxtyping import Array, Bool, Float64, Int32, Int64
 
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain
 
 SMALL_BUCKETS = (1_024, 4_096, 16_384, 65_536)
 ALIGNMENT = 64
+WEIGHT_BITS = 12
 
 
 @pytree
@@ -19,11 +20,17 @@ class Table:
 
     A category is its index, a boolean 0 or 1, a date its days and a datetime its microseconds
     since 1970. Values outside the bounds are clamped when they are read.
+
+    A row counts `weights` times, and lies in the public area `areas`. `first_row` is the position
+    of the first row in a longer table, of which this is a part.
     """
 
     values: Float64[Array, "columns rows"]
     valid: Bool[Array, " rows"]
     domain: Domain
+    weights: Int32[Array, " rows"] | None = None
+    areas: Int32[Array, " rows"] | None = None
+    first_row: Int64[Array, ""] | None = None
 
 
 def padded_size(n_rows: int) -> int:

@@ -27,7 +27,7 @@ def all_scores(table, model):
     return jnp.concatenate([pairs.ravel(), triples.ravel()])
 
 
-@pytest.mark.parametrize("neighbours", Neighbours)
+@pytest.mark.parametrize("neighbours", [Neighbours.REPLACE, Neighbours.ADD_REMOVE])
 @pytest.mark.parametrize(
     "row", [[np.nan] * 7, [1e9, -5, 44, 11, 1, 1, 1], [300, 700, 0, 0, 0, 1, 1]]
 )

@@ -6,7 +6,7 @@ import pytest
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.privacy import Neighbours
 
-each_relation = pytest.mark.parametrize("neighbours", list(Neighbours))
+each_relation = pytest.mark.parametrize("neighbours", [Neighbours.REPLACE, Neighbours.ADD_REMOVE])
 
 
 def largest_change(neighbours, contributions):

@@ -180,10 +180,10 @@ def _spend(
         epsilon=epsilon if rho is None else None,
         delta=delta,
         rho=float(cost.rho),
-        neighbours=relation,
+        neighbours=neighbours,
         description=description,
     ) as settle:
-        terms = {"epsilon": epsilon, "delta": delta, "rho": rho, "neighbours": relation}
+        terms = {"epsilon": epsilon, "delta": delta, "rho": rho, "neighbours": neighbours}
         sums = jax.device_get(release(key, **terms))
         steps = steps_of(sums.spending)
         report = PrivacyReport.from_steps(steps, delta, relation, not is_secure(key))

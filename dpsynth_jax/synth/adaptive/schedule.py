@@ -10,6 +10,7 @@ from dpsynth_jax.privacy import Cost, Neighbours
 from dpsynth_jax.synth.adaptive.layout import ROUNDS, Layout
 from dpsynth_jax.synth.adaptive.workload import Workload
 from dpsynth_jax.table import Table
+from dpsynth_jax.table.driver import count_rows
 
 # The column stage gets the second share too, in proportion to the columns that it must search.
 # Both shrink as the signal grows.
@@ -55,7 +56,8 @@ def share_budget(table: Table, cost: Cost, workload: Workload, neighbours: Neigh
     required = min(worth / (worth + len(shapes)), MAX_REQUIRED_SHARE)
     columns: Any = 1.0
     if len(shapes) > 1:
-        n_rows = TYPICAL_ROWS if neighbours.hides_row_count else table.valid.sum()
+        typical = TYPICAL_ROWS * neighbours.reach
+        n_rows = typical if neighbours.hides_row_count else count_rows(table)
         need = _relative_signal(n_rows, cost, len(shapes), neighbours) ** -COLUMN_POWER
         searched = sum(shape.size is None for shape in shapes) / len(shapes)
         columns = jnp.clip((COLUMN_SHARE + SEARCH_SHARE * searched) * need, *COLUMN_LIMITS)

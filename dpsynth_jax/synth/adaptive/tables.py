@@ -15,7 +15,7 @@ from dpsynth_jax.synth.adaptive.bins import Bins
 from dpsynth_jax.synth.adaptive.layout import NONE, Layout
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.table import Table
-from dpsynth_jax.table.driver import chunk_rows, histogram, sum_rows, take
+from dpsynth_jax.table.driver import histogram, map_rows, sum_rows, take
 
 BATCH = 8
 # Noise costs a large table more, so it gets more of the budget, by this power of its cells.
@@ -60,16 +60,8 @@ class Measured:
 
 def bin_rows(table: Table, columns: Columns, bins: Bins) -> Table:
     """The table with each value replaced by its bin, which later passes read faster."""
-    n_columns, n_rows = table.values.shape
-    size, finder = min(chunk_rows(n_columns), n_rows), columns.finder()
-
-    def fill(index: Array, binned: Array) -> Array:
-        values = jax.lax.dynamic_slice_in_dim(table.values, index * size, size, axis=1)
-        chunk = take(bins.of_leaf, finder(values)).astype(jnp.int16)
-        return jax.lax.dynamic_update_slice_in_dim(binned, chunk, index * size, axis=1)
-
-    binned = jax.lax.fori_loop(0, -(-n_rows // size), fill, jnp.zeros(table.values.shape, "int16"))
-    return dataclasses.replace(table, values=binned)
+    finder = columns.finder()
+    return map_rows(lambda chunk: take(bins.of_leaf, finder(chunk.values)).astype(jnp.int16), table)
 
 
 def count_pairs(binned: Table, layout: Layout) -> Float64[Array, "bins bins"]:

@@ -175,7 +175,7 @@ def fit_columns(
 
     outside, nullable = end.leaves.estimate[:, MISSING], domain.flags("nullable")
     sd = jnp.sqrt(end.leaves.variance[:, MISSING])
-    is_clear = outside > 1 + first.noise.tail(UNDECLARED_MISSING)[:, 0]
+    is_clear = outside > neighbours.reach + first.noise.tail(UNDECLARED_MISSING)[:, 0]
     is_likely = domain.declared & (outside > denoise.FAINT_SDS * sd)
     missing = jnp.where(nullable & (is_clear | is_likely), outside, 0)
     filled = jnp.where(~nullable & domain.declared & is_clear, outside, 0)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float64, Key
 from dpsynth_jax.privacy import Cost, Neighbours, Sensitivity, Spending, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain, Lattice
-from dpsynth_jax.table.driver import apart, histogram, sum_rows
+from dpsynth_jax.table.driver import apart, count_rows, histogram, sum_rows
 from dpsynth_jax.table.rows import Table
 
 ROW_COUNT_SHARE = 0.02
@@ -50,7 +50,7 @@ def survey(key: Key[Array, ""], table: Table, cost: Cost, neighbours: Neighbours
     domain: Domain = table.domain
     n_columns, n_lattices = domain.lattices.first.shape
     voters = np.flatnonzero(domain.flags("votes_on_precision"))
-    n_rows, variance = table.valid.sum(dtype=jnp.int64), jnp.float64(0)
+    n_rows, variance = count_rows(table), jnp.float64(0)
 
     # One call of the sampler serves both: a row for each voter, and a last one for the count.
     parts = [(VOTE_SHARE / n_columns, *neighbours.histogram)] * len(voters)
