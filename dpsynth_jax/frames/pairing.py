@@ -7,7 +7,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dpsynth_jax.errors import InputError
