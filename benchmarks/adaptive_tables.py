@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from benchmarks.scoring import RealTable
-from dpsynth_jax.evaluate.columns import pair_columns
+from dpsynth_jax.evaluate.ordered import Bins
+from dpsynth_jax.precision import with_x64
 
 DELTA, NEIGHBOURS = 1e-9, "add_remove"
 
@@ -16,13 +18,15 @@ def categorical(n_levels: int) -> dict[str, Any]:
     return {"type": "categorical", "categories": [str(level) for level in range(n_levels)]}
 
 
+@with_x64
 def prebinned(table: RealTable) -> RealTable:
     """Each number replaced, without privacy, by the bin in which it is scored, as a bare label."""
     frame, schema = table.frame.copy(), dict(table.schema)
     for name, column in table.schema.items():
         if column["type"] != "categorical":
-            (pair,) = pair_columns(frame[[name]], frame[[name]])
-            bins, codes = np.unique(pair.cells().index[: len(frame)], return_inverse=True)
+            values = jnp.asarray(frame[name].to_numpy(float))
+            cells = Bins.of(jnp.sort(values), len(values)).cells(values)
+            bins, codes = np.unique(cells, return_inverse=True)
             frame[name], schema[name] = codes.astype(str), categorical(len(bins))
     return dataclasses.replace(table, frame=frame, schema=schema)
 

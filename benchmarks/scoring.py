@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from dpsynth_jax.evaluate import marginal_distances
+from dpsynth_jax import evaluate_utility
 
 # Each table that has a schema, with the column that a classifier is to predict.
 TARGETS = {"adult": "income", "acs_national2019": "OWN_RENT"}
@@ -29,7 +29,10 @@ class RealTable:
     def score(self, synthetic: pd.DataFrame, target: str | None = None) -> dict[str, float]:
         """tv1, tv2, tv3 and ks, and with a target also auc. `synthetic` may be typed or text."""
         synth, orig = self._by_schema(synthetic), self._by_schema(self.frame)
-        scores = marginal_distances(synth, orig)
+        utility = evaluate_utility(synth, orig, ["marginals", "univariate"])
+        scores = {f"tv{way}": getattr(utility.marginals, f"tv{way}") for way in (1, 2, 3)}
+        scores["ks"] = float(utility.univariate["ks_stat"].mean())
+        scores = {name: score for name, score in scores.items() if pd.notna(score)}
         if target is not None:
             scores["auc"] = _auc(synth, orig, target, len(self.schema[target]["categories"]) - 1)
         return scores

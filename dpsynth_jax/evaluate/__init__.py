@@ -1,5 +1,23 @@
-"""Utility metrics. They read the real data, so their results are confidential."""
+"""Utility metrics on encoded tables, the synthetic one first. Each works under `jit` and `vmap`.
 
-from dpsynth_jax.evaluate.distances import kolmogorov_smirnov, marginal_distances, total_variation
+They read the real rows, so their results are confidential.
+"""
 
-__all__ = ["kolmogorov_smirnov", "marginal_distances", "total_variation"]
+from dpsynth_jax.evaluate.association import Multivariate, multivariate
+from dpsynth_jax.evaluate.discrimination import Propensity, propensity
+from dpsynth_jax.evaluate.marginals import TotalVariation, total_variation
+from dpsynth_jax.evaluate.one_way import Univariate, univariate
+from dpsynth_jax.evaluate.prediction import Downstream, downstream
+
+__all__ = [
+    "Downstream",
+    "Multivariate",
+    "Propensity",
+    "TotalVariation",
+    "Univariate",
+    "downstream",
+    "multivariate",
+    "propensity",
+    "total_variation",
+    "univariate",
+]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from dpsynth_jax import Schema
-from dpsynth_jax.evaluate import total_variation
+from dpsynth_jax.frames.utility import evaluate_marginals
 from dpsynth_jax.privacy import rho_for, steps_of
 from dpsynth_jax.synth import adaptive
 from dpsynth_jax.synth.adaptive.layout import NONE
@@ -67,12 +67,7 @@ def test_synthetic_rows_keep_ties_missing_cells_and_three_way_dependence(release
         return [
             frame["size"].astype(float).corr(frame["weight"].astype(float)) > 0.97,
             (frame["a"] ^ frame["b"] == frame["a_xor_b"]).mean() > 0.95,
-            total_variation(
-                frame[["weight", "kind"]],
-                release.frame[["weight", "kind"]].astype({"kind": "category"}),
-                2,
-            )
-            < 0.08,
+            evaluate_marginals(frame[["weight", "kind"]], release.frame, 2).tv2 < 0.08,
         ]
 
     assert all(faithful(synthetic))

@@ -11,8 +11,8 @@ import pytest
 import dpsynth_jax
 from dpsynth_jax.cli import run
 from dpsynth_jax.datasets import adult_sample, adult_schema
-from dpsynth_jax.evaluate import marginal_distances
 from dpsynth_jax.frames import jobs
+from dpsynth_jax.frames.utility import evaluate_marginals
 
 REAL = adult_sample(5000)[["age", "sex", "income"]]
 QUICK = "--schema schema.json --method marginals"
@@ -40,7 +40,7 @@ def test_csv_to_csv_without_a_schema(capsys):
     assert synthesize("in.csv -o out.csv --seed 0") == 0
     synthetic = pd.read_csv("out.csv")
     assert (list(synthetic), len(synthetic)) == (list(REAL), len(REAL))
-    assert marginal_distances(synthetic, REAL)["tv1"] < 0.05
+    assert evaluate_marginals(synthetic, REAL, 1).tv1 < 0.05
     printed = capsys.readouterr()
     assert "Wrote 5,000 rows to out.csv" in printed.out
     assert "Privacy: epsilon" in printed.out
@@ -55,7 +55,7 @@ def test_parquet_output_is_typed(source):
     assert str(schema.field("sex").type).startswith("dictionary")
     synthetic = pd.read_parquet("out.parquet")
     assert len(synthetic) == len(REAL)
-    assert marginal_distances(synthetic, REAL)["tv1"] < 0.05
+    assert evaluate_marginals(synthetic, REAL, 1).tv1 < 0.05
 
 
 def test_flags_reach_the_release():
@@ -91,7 +91,7 @@ def test_warnings_are_plain_lines(capsys):
 
 def test_the_demo_writes_a_close_table(capsys):
     assert run(["demo", "--seed", "0"]) == 0
-    assert marginal_distances(pd.read_csv("demo.csv"), adult_sample(jobs.DEMO_ROWS))["tv1"] < 0.02
+    assert evaluate_marginals(pd.read_csv("demo.csv"), adult_sample(jobs.DEMO_ROWS), 1).tv1 < 0.02
     assert "Privacy: epsilon" in capsys.readouterr().out
 
 
