@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from dpsynth_jax.privacy import Cost, Neighbours
+from dpsynth_jax.synth.adaptive.counts import count, cubes_of
 from dpsynth_jax.synth.adaptive.mixture import Mixture
 from dpsynth_jax.synth.adaptive.scores import score_pairs, score_triples
 from dpsynth_jax.synth.adaptive.selection import Candidates, choose
-from dpsynth_jax.synth.adaptive.tables import bin_rows, count_pairs
+from dpsynth_jax.synth.adaptive.tables import Tables
 
 TRIPLES = np.array(list(itertools.combinations(range(7), 3)), np.int32)[::4]
 
@@ -20,10 +21,11 @@ TRIPLES = np.array(list(itertools.combinations(range(7), 3)), np.int32)[::4]
 @jax.jit
 def all_scores(table, model):
     bins, n_rows = model.bins, model.columns.n_rows
-    binned = bin_rows(table, model.columns, bins)
+    counts = count(table, model.columns, bins, Tables.finest([], bins.layout))
     mixture = Mixture(model.weights, bins.features(model.probabilities.T))
-    pairs = score_pairs(count_pairs(binned, bins.layout), mixture, bins, n_rows, 30.0)
-    triples = score_triples(binned, jnp.array(TRIPLES), len(TRIPLES), mixture, bins, n_rows, 30.0)
+    pairs = score_pairs(bins.coarsen(bins.coarsen(counts.pairs).T), mixture, bins, n_rows, 30.0)
+    cubes = cubes_of(counts, bins, jnp.array(TRIPLES), len(TRIPLES))
+    triples = score_triples(cubes, jnp.array(TRIPLES), len(TRIPLES), mixture, bins, n_rows, 30.0)
     return jnp.concatenate([pairs.ravel(), triples.ravel()])
 
 

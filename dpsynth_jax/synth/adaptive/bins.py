@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Float64, Int32
 
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, NONE, Layout
+from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, NONE, SIDE, Layout
 from dpsynth_jax.synth.columns import MISSING, Columns, partition
 from dpsynth_jax.synth.columns.leaves import widths_of
 from dpsynth_jax.table.driver import take
@@ -32,6 +32,12 @@ class Bins:
     order: Int32[Array, "columns leaves"]
     of_leaf: Int32[Array, "columns leaves"]
     groups: Int32[Array, "views bins"]
+
+    @property
+    def merged(self) -> Int32[Array, "views-1 columns side"]:
+        """From view 1 on, the group that holds each group of view 1, or -1 past their end."""
+        merged = jnp.full((len(COARSE_GROUPS), self.layout.n_columns, SIDE), -1, jnp.int32)
+        return merged.at[:, self.layout.owners, self.groups[1]].set(self.groups[1:])
 
     def total(self, by_leaf: Float[Array, "columns leaves n"]) -> Float[Array, "bins n"]:
         return jnp.zeros((self.layout.n_bins, by_leaf.shape[-1])).at[self.of_leaf].add(by_leaf)

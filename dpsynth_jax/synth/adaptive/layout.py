@@ -6,6 +6,7 @@ groups, and last a constant. That one belongs to column NONE, which pads a table
 """
 
 import functools
+import itertools
 import math
 
 import jax
@@ -21,6 +22,9 @@ NONE = -1
 NUMERIC_BINS = 32
 COARSE_GROUPS = (16, 8, 4)
 N_VIEWS, SIDE = 1 + len(COARSE_GROUPS), COARSE_GROUPS[0]
+CUBE = SIDE**3
+# Up to this many columns, one pass counts every triple.
+NARROW_COLUMNS = 16
 # The most bins that a column may have: the first of these that keeps within MAX_FEATURES.
 BIN_CAPS = (512, 256, 128, 64, 32, 24, 16)
 MAX_COLUMNS, MAX_FEATURES = 256, 7_200
@@ -49,6 +53,16 @@ class Layout:
     @property
     def n_pairs(self) -> int:
         return math.comb(self.n_columns, 2)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.n_columns > NARROW_COLUMNS
+
+    @property
+    def cubes(self) -> np.ndarray:
+        """The triples that are counted before any round."""
+        columns = range(0 if self.is_wide else self.n_columns)
+        return np.array(list(itertools.combinations(columns, 3)), np.int32).reshape(-1, 3)
 
     @property
     def owners(self) -> np.ndarray:
@@ -162,6 +176,7 @@ def memory_needed(domain: Domain, workload: Workload = NO_WORKLOAD) -> int:
         + 32 * layout.n_features**2
         + 16 * layout.n_features * COMPONENTS * FITS
         + (48 * ROUNDS + 256) * round_cells
+        + 20 * len(layout.cubes) * CUBE
         + 400 * _required_cells(layout, workload)
         + 600 * layout.n_columns * leaves
     )

@@ -17,13 +17,14 @@ from dpsynth_jax.privacy import Cost, Neighbours, Spending, total_cost
 from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.adaptive.bins import Bins, make_bins, refine, reweigh
+from dpsynth_jax.synth.adaptive.counts import count
 from dpsynth_jax.synth.adaptive.evidence import Forbidden, gather_evidence
 from dpsynth_jax.synth.adaptive.layout import COMPONENTS, FITS, ROUNDS, plan_layout
 from dpsynth_jax.synth.adaptive.mixture import Mixture
 from dpsynth_jax.synth.adaptive.refit import refit, scatter
 from dpsynth_jax.synth.adaptive.rounds import Knowledge, Setting, measure_required, run_round
 from dpsynth_jax.synth.adaptive.schedule import plan_effort, share_budget
-from dpsynth_jax.synth.adaptive.tables import Measured, bin_rows, count_pairs
+from dpsynth_jax.synth.adaptive.tables import Measured, Tables
 from dpsynth_jax.synth.adaptive.workload import NO_WORKLOAD, Workload, resolve
 from dpsynth_jax.synth.columns import Columns, fit_columns, stratified_uniforms
 from dpsynth_jax.synth.columns.draw import UNIT_BITS
@@ -65,7 +66,8 @@ def fit(
     """Spend (epsilon, delta), or `rho`, on the marginals that the model most needs.
 
     `workload` lists marginals that matter most, and `target` names a column to be predicted.
-    After the column stage's passes it makes one over the values, and up to 12 over their bins.
+    It makes the column stage's passes and one more. Past 16 columns, that one keeps each value's
+    bin, and 5 passes over the bins follow.
     """
     require_x64()
     resolved = resolve(workload, target, table.domain.names)
@@ -136,17 +138,16 @@ def spend(
 
     columns = refine(fit_columns(keys[0], table, costs.columns, neighbours))
     bins = make_bins(columns, layout)
-    binned = bin_rows(table, columns, bins)
+    listed = Tables.finest([marginal for marginal, _ in workload.required], layout)
     setting = Setting(
-        binned,
-        count_pairs(binned, layout),
+        count(table, columns, bins, listed),
         gather_evidence(columns, bins, forbid(columns, bins) if forbid else None),
         columns.n_rows,
         plan_effort(columns.n_rows, costs.rounds, layout, neighbours),
         workload,
         neighbours,
     )
-    known, required = measure_required(keys[1], setting, bins, costs.required, n_rounds)
+    known, required = measure_required(keys[1], setting, bins, listed, costs.required, n_rounds)
     keys = keys[2:].reshape(n_rounds, round_keys)
     bins, mixture, records = _run_stages(keys, setting, known, costs.rounds)
 

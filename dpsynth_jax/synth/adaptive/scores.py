@@ -9,13 +9,11 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float64, Int32
+from jaxtyping import Array, Float64, Int32, Int64
 
 from dpsynth_jax.synth.adaptive.bins import Bins
 from dpsynth_jax.synth.adaptive.layout import COARSE_GROUPS, N_VIEWS, NONE, SIDE
 from dpsynth_jax.synth.adaptive.mixture import Mixture, product
-from dpsynth_jax.synth.adaptive.tables import Tables, count_tables
-from dpsynth_jax.table import Table
 
 # What a cell's noise costs, in sds. Where the model expects fewer rows than one sd it costs less,
 # down to EMPTY_CELL of that.
@@ -30,11 +28,14 @@ def _gain(counts: Array, model: Array, sd: Array, noise_cost: float) -> Array:
 
 
 def score_pairs(
-    pair_counts: Float64[Array, "bins bins"], model: Mixture, bins: Bins, n_rows: Array, sd: Array
+    counts: Float64[Array, "features features"],
+    model: Mixture,
+    bins: Bins,
+    n_rows: Array,
+    sd: Array,
 ) -> Float64[Array, "pairs options"]:
     """In the order of `np.triu_indices`, at each of PAIR_VIEWS. `model` is over the features."""
     layout = bins.layout
-    counts = bins.coarsen(bins.coarsen(pair_counts).T)
     expected = product("ak,bk->ab", model.weighted, model.probabilities) * n_rows
     gains = _gain(counts, expected, sd, PAIR_NOISE_COST)
     starts = np.unique(layout.starts)
@@ -48,13 +49,13 @@ def score_pairs(
 
 def _merges(bins: Bins) -> Float64[Array, "columns groups side"]:
     """Whether each group of view 1 lies in each coarse group, all views end to end."""
-    first = np.cumsum([0, *COARSE_GROUPS[:-1]])[:, None]
-    merges = jnp.zeros((bins.layout.n_columns, sum(COARSE_GROUPS), SIDE))
-    return merges.at[bins.layout.owners, first + bins.groups[1:], bins.groups[1]].set(1)
+    view = np.repeat(np.arange(N_VIEWS - 1), COARSE_GROUPS)
+    group = np.concatenate([np.arange(size) for size in COARSE_GROUPS])
+    return (bins.merged[view].swapaxes(0, 1) == group[:, None]).astype(float)
 
 
 def score_triples(
-    binned: Table,
+    cubes: Int64[Array, "triples cube"],
     triples: Int32[Array, "triples 3"],
     used: Array,
     model: Mixture,
@@ -62,10 +63,8 @@ def score_triples(
     n_rows: Array,
     sd: Array,
 ) -> Float64[Array, "triples options"]:
-    """For the first `used` triples, at each of TRIPLE_VIEWS. It makes one pass."""
+    """For the first `used` triples, at each of TRIPLE_VIEWS."""
     layout = bins.layout
-    cubes = Tables(triples, jnp.ones_like(triples), jnp.full_like(triples, SIDE))
-    counts = count_tables(binned, bins, cubes, used, SIDE**3).reshape(-1, SIDE, SIDE, SIDE)
     # Rows past a view's end belong to another, and the merges ignore them.
     rows = np.minimum(layout.starts[:NONE, 1:2] + np.arange(SIDE), layout.n_features - 1)
     merges, sides = _merges(bins), model.probabilities[rows]
@@ -75,7 +74,7 @@ def score_triples(
     def add(index: Array, scores: Array) -> Array:
         first, second, third = sides[triples[index]]
         expected = product("abk,ck->abc", first[:, None] * second, third * model.weights) * n_rows
-        both = jnp.stack([counts[index], expected])
+        both = jnp.stack([cubes[index].reshape(expected.shape), expected])
         for merge in merges[triples[index]]:
             both = product("na...,ga->n...g", both, merge)
         gains = _gain(both[0], both[1], sd, TRIPLE_NOISE_COST)
