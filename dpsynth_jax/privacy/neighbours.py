@@ -94,6 +94,20 @@ class Neighbours:
         """
         return self.bounded_sums(np.full(entries, -bound), np.full(entries, bound))
 
+    def shared_sums(self, entries: int, bound: int) -> Sensitivity:
+        """Of a count and `entries` sums for each group, where a row is shared among the groups.
+
+        The row adds shares s_k >= 0, together at most `bound`, to the counts, and to group k's sums
+        a vector no longer than s_k. That is an average of adding nothing and of adding (`bound`, v)
+        to one group, with |v| <= `bound`. Norms are convex, so those cases are the worst. Two of
+        them in one group differ by (0, v - v'), and in different groups by two vectors of length
+        at most sqrt(2) `bound` at right angles: 2 `bound` either way.
+        """
+        l1 = bound * (1 + math.sqrt(entries))
+        return self.of_one_row(
+            Sensitivity(l1, math.sqrt(2) * bound), Sensitivity(2 * l1, 2 * bound)
+        )
+
     def cross_products(self, size: int, bound: int) -> Sensitivity:
         """Of the sums of x_i x_j over i < j, for rows x of `size` entries within +-`bound`.
 

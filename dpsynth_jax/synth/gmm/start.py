@@ -1,0 +1,95 @@
+"""Standard units and the first components, both from the column stage's noisy histograms."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float64
+
+from dpsynth_jax.pytree import pytree
+from dpsynth_jax.synth.columns import MISSING, Columns
+from dpsynth_jax.synth.gmm.components import Components
+
+# Noise can put this many of its sds of rows far out in empty bounds, so each tail loses as many.
+TRIMMED_SDS, MAX_TRIMMED = 4, 0.2
+# No component is narrower than this share of a lattice step, or of its column's sd.
+LEAST_STEPS, LEAST_SD = 1 / 6, 1e-6
+FIRST_VARIANCE = 0.5
+
+
+@pytree
+class Units:
+    """Maps each column to a mean of about 0 and an sd of about 1.
+
+    `fill` replaces a missing cell, and is NaN where the column may have them.
+    """
+
+    centre: Float64[Array, "columns 1"]
+    scale: Float64[Array, "columns 1"]
+    lower: Float64[Array, "columns 1"]
+    upper: Float64[Array, "columns 1"]
+    fill: Float64[Array, "columns 1"]
+    least_variance: Float64[Array, "columns 1"]
+
+    def standard(self, values: Float64[Array, "columns rows"]) -> Float64[Array, "columns rows"]:
+        return (values - self.centre) / self.scale
+
+    def clamped(self, values: Float64[Array, "columns rows"]) -> Float64[Array, "columns rows"]:
+        return jnp.where(jnp.isnan(values), self.fill, values.clip(self.lower, self.upper))
+
+
+def _cumulative(columns: Columns) -> Float64[Array, "columns leaves"]:
+    """The share of each column's present cells that lie before each leaf's end."""
+    counts = columns.counts.at[:, MISSING].set(0)
+    counts = jnp.where(counts.sum(axis=1, keepdims=True) > 0, counts, columns.widths)
+    return jnp.cumsum(counts, axis=1) / counts.sum(axis=1, keepdims=True)
+
+
+def _middles(columns: Columns) -> Float64[Array, "columns leaves"]:
+    return columns.starts + (columns.widths - 1) / 2
+
+
+def find_units(columns: Columns) -> Units:
+    lattice, middles = columns.lattice, _middles(columns)
+    n_present = columns.n_rows - columns.counts[:, MISSING, None]
+    trimmed = TRIMMED_SDS * columns.first_counts.noise.scale / n_present
+    trimmed = jnp.where((trimmed >= 0) & (trimmed < MAX_TRIMMED), trimmed, MAX_TRIMMED)
+    trimmed = jnp.stack([trimmed, jnp.zeros_like(trimmed)])
+    kept = _cumulative(columns).clip(trimmed, 1 - trimmed)
+    shares = jnp.diff(kept, prepend=trimmed) / (1 - 2 * trimmed)
+    mean = (shares * middles).sum(axis=-1, keepdims=True)
+    squares = (middles - mean) ** 2 + (columns.widths.astype(float) ** 2 - 1) / 12
+    inner_sd, whole_sd = jnp.sqrt((shares * squares).sum(axis=-1, keepdims=True))
+    # A column that is nearly constant has all of its spread in the tails.
+    sd = jnp.maximum(jnp.where(inner_sd > LEAST_STEPS, inner_sd, whole_sd), LEAST_STEPS)
+
+    step = 1 / lattice.points_per_unit
+    centre, lower, domain = mean[0] * step, lattice.value(lattice.first), columns.domain
+    fill = jnp.where((domain.declared & (columns.outside > 0))[:, None], lower, centre)
+    return Units(
+        centre=centre,
+        scale=sd * step,
+        lower=lower,
+        upper=lattice.value(lattice.last),
+        fill=jnp.where(domain.flags("nullable")[:, None], jnp.nan, fill),
+        least_variance=jnp.maximum(LEAST_STEPS / sd, LEAST_SD) ** 2,
+    )
+
+
+def first_components(
+    columns: Columns, units: Units, count: Array, capacity: int, size: int
+) -> Components:
+    """`count` wide components on a Latin hypercube of the columns' quantiles."""
+    n_columns = len(columns.starts)
+    draws = np.random.default_rng(0).random((n_columns, capacity))
+    alive = np.arange(capacity) < count
+    ranks = ((draws[:, None] < draws[..., None]) & alive).sum(axis=-1)
+    levels = (ranks + 0.5) / count
+    leaves = (_cumulative(columns)[:, None] < levels[..., None]).sum(axis=-1)
+    positions = jnp.take_along_axis(_middles(columns), jnp.where(alive, leaves, 0), axis=1)
+    means = units.standard(positions / columns.lattice.points_per_unit)
+    shape = capacity, n_columns // size, size
+    return Components(
+        weights=alive / count.astype(float),
+        means=jnp.where(alive, means, 0).T.reshape(shape),
+        covariances=jnp.broadcast_to(FIRST_VARIANCE * np.eye(size), (*shape, size)),
+        missing=jnp.broadcast_to(columns.shares[:, MISSING].reshape(shape[1:]), shape),
+    )
