@@ -43,7 +43,12 @@ if TYPE_CHECKING:
         evaluate_utility,
     )
     from dpsynth_jax.privacy.keys import secure_key
-    from dpsynth_jax.privacy.ledger import check_synth_budget, new_synth_budget, spend_synth
+    from dpsynth_jax.privacy.ledger import (
+        check_synth_budget,
+        new_synth_budget,
+        open_synth_budget,
+        spend_synth,
+    )
     from dpsynth_jax.privacy.mechanisms import gaussian_mech, laplace_mech, rlaplace
     from dpsynth_jax.synth.adaptive import Marginal
     from dpsynth_jax.synth.constrained.rules import Allow, Forbid, NotAbove
@@ -92,6 +97,7 @@ __all__ = [
     "load",
     "load_published",
     "new_synth_budget",
+    "open_synth_budget",
     "pumba",
     "rate_regression",
     "rlaplace",
@@ -137,7 +143,12 @@ _NAMES_BY_MODULE = {
     "frames.methods": ["dp_synthesize"],
     "frames.saving": ["load"],
     "privacy.keys": ["secure_key"],
-    "privacy.ledger": ["check_synth_budget", "new_synth_budget", "spend_synth"],
+    "privacy.ledger": [
+        "check_synth_budget",
+        "new_synth_budget",
+        "open_synth_budget",
+        "spend_synth",
+    ],
     "privacy.mechanisms": ["gaussian_mech", "laplace_mech", "rlaplace"],
     "synth.adaptive": ["Marginal"],
     "synth.constrained.rules": ["Allow", "Forbid", "NotAbove"],

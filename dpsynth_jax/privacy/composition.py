@@ -14,6 +14,7 @@ class Entry:
     """A release that is (epsilon, delta)-DP.
 
     If it records `rho`, it is also rho-zCDP outside an event of probability `thresholding_delta`.
+    `time` is when it was charged, in UTC.
     """
 
     description: str
@@ -23,6 +24,7 @@ class Entry:
     thresholding_delta: float = 0.0
     neighbours: Relation | None = None
     unit: str | None = None
+    time: str = ""
 
     @property
     def zcdp(self) -> tuple[float, float]:
