@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
 
 
+class HostError(RuntimeError):
+    """Another process of a distributed job failed, or was lost."""
+
+
 class ReleaseWarning(UserWarning):
     """Something about a release that follows from public or noised values alone."""
 

@@ -3,17 +3,20 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Key
 
 from dpsynth_jax.compiling import for_size
+from dpsynth_jax.hosts import ALONE, Hosts
 from dpsynth_jax.privacy.accounting import Cost
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.neighbours import Neighbours, Sensitivity
 from dpsynth_jax.privacy.noise import Noise
-from dpsynth_jax.privacy.release import Spending, measure
+from dpsynth_jax.privacy.release import Measurement, Spending, measure
 from dpsynth_jax.privacy.report import Step, steps_of
 
 # Counts are noised in blocks of one size, so that one compiled program serves them all.
@@ -27,6 +30,7 @@ class NoisyCounts:
     values: np.ndarray
     noise: Noise
     pure: bool
+    reach: int = 1
 
     @property
     def sd(self) -> float:
@@ -34,8 +38,8 @@ class NoisyCounts:
 
     def surprise(self, total: np.ndarray, cells: int = 1) -> np.ndarray:
         """Minus the log of Chernoff's bound on noise alone reaching `total` over `cells` cells."""
-        # Whatever the noise, one row is never a surprise.
-        height = np.maximum(total - 1, 0) / float(self.noise.scale)
+        # Whatever the noise, one person is never a surprise.
+        height = np.maximum(total - self.reach, 0) / float(self.noise.scale)
         if not self.pure:
             return height**2 / (2 * cells)
         tilt = height / (np.hypot(cells, height) + cells)
@@ -46,12 +50,18 @@ class Curator:
     """Releases counts until its caller takes what is left of `total`.
 
     Later costs may follow from earlier answers: with a fixed total, such choices compose.
+    Every host must bring the same counts, and all get the leader's answers.
     """
 
     def __init__(
-        self, key: Key[Array, ""], total: Cost, neighbours: Neighbours, n_rows: int
+        self,
+        key: Key[Array, ""],
+        total: Cost,
+        neighbours: Neighbours,
+        n_rows: int,
+        hosts: Hosts = ALONE,
     ) -> None:
-        self.total, self.neighbours = total, neighbours
+        self.total, self.neighbours, self._hosts = total, neighbours, hosts
         self._key, self._n_rows, self._draws = key, n_rows, 0
         self._spent: dict[str, list[Spending]] = {}
 
@@ -74,37 +84,57 @@ class Curator:
         return self._release(measured, counts, self.neighbours.histogram, amount)
 
     def frequent(
-        self, measured: str, counts: np.ndarray, amount: float, delta: float
-    ) -> tuple[np.ndarray, NoisyCounts]:
-        """The cells, themselves private, whose noisy counts pass a threshold.
+        self, measured: str, parts: Iterable[tuple[Any, np.ndarray]], amount: float, delta: float
+    ) -> Iterator[tuple[Any, np.ndarray]]:
+        """The cells, themselves private, whose noisy counts pass a threshold, with those counts.
 
-        Cells with fewer than 2 rows are never candidates. A cell that is one in only one of two
-        neighbouring tables so has exactly 2 rows there, and passes with probability at most
-        `delta`; each table has at most one such cell. On the rest, this is a histogram.
+        `parts` holds arrays of cells and their counts. With k rows to a person, cells of up to k
+        rows are never candidates. A cell that is one in only one of two neighbouring tables so has
+        at most 2k rows there, and passes with probability at most `delta` / k; each table has at
+        most k such cells. On the rest, this is a histogram.
         """
-        candidates = np.flatnonzero(counts >= 2)
-        noisy = self.histogram(measured, counts[candidates], amount)
-        passed = noisy.values > 2 + noisy.noise.tail(delta)
-        return candidates[passed], dataclasses.replace(noisy, values=noisy.values[passed])
+        reach, noised = self.neighbours.reach, 0
+        add_noise = self._step(measured, self.neighbours.histogram, amount)
+        threshold = 2 * reach + add_noise(np.zeros(0), 0).noise.tail(delta / reach)
+        for cells, counts in parts:
+            candidates = np.flatnonzero(counts > reach)
+            noisy = add_noise(counts[candidates], noised).values
+            noised += len(candidates)
+            passed = noisy > threshold
+            yield cells.take(candidates[passed]), noisy[passed]
 
     def _release(
         self, measured: str, counts: np.ndarray, sensitivity: Sensitivity, amount: float
     ) -> NoisyCounts:
+        return self._step(measured, sensitivity, amount)(counts, 0)
+
+    def _step(
+        self, measured: str, sensitivity: Sensitivity, amount: float
+    ) -> Callable[[np.ndarray, int], NoisyCounts]:
+        """Pay for a long vector of counts. The result noises the stretch of it at an offset."""
         if not 0 < amount <= self.remaining.amount:
             raise RuntimeError(f"The step {measured!r} does not fit the budget.")
         # One key for each step, so that how many blocks it needs shifts no other step's noise.
         key, self._draws = subkey(self._key, str(self._draws)), self._draws + 1
-        padded = np.pad(counts.astype(np.int64), (0, BLOCK - len(counts) % BLOCK))
         cost = Cost(np.float64(amount), self.total.pure)
-        blocks = [
-            jax.device_get(
-                for_size(_measure, BLOCK)(subkey(key, str(index)), block, sensitivity, cost)
-            )
-            for index, block in enumerate(padded.reshape(-1, BLOCK))
-        ]
-        self._spent.setdefault(measured, []).append(blocks[0].spending)
-        values = np.concatenate([block.value for block in blocks])[: len(counts)]
-        return NoisyCounts(values, blocks[0].noise, self.total.pure)
+
+        def measure_block(index: int, counts: np.ndarray) -> Measurement:
+            noisy = for_size(_measure, BLOCK)(subkey(key, str(index)), counts, sensitivity, cost)
+            return jax.device_get(noisy)
+
+        blank = self._hosts.from_leader(measure_block(-1, np.zeros(BLOCK, np.int64)))
+        self._spent.setdefault(measured, []).append(blank.spending)
+
+        def add_noise(counts: np.ndarray, offset: int) -> NoisyCounts:
+            # Two stretches may share a block. Each keeps the noise of its own cells alone.
+            first, before = divmod(offset, BLOCK)
+            padded = np.pad(counts.astype(np.int64), (before, -(before + len(counts)) % BLOCK))
+            for index, block in enumerate(padded.reshape(-1, BLOCK), first):
+                block[:] = measure_block(index, block).value
+            values = self._hosts.from_leader(padded[before : before + len(counts)])
+            return NoisyCounts(values, blank.noise, cost.pure, self.neighbours.reach)
+
+        return add_noise
 
     @property
     def remaining(self) -> Cost:

@@ -4,8 +4,8 @@ A mechanism is a state, a `statistic(state, chunk)` that is a bounded integer an
 and an `update(key, state, sums)` that hands the sums to `privacy/` and to nothing else.
 
 Only `sum_rows` and `map_rows` may read a table's rows, and no result may depend on its padded
-length. `table.stream` finds them by the names of their inner functions, and runs them over a table
-that is larger than memory.
+length. `table.streaming` finds them by the names of their inner functions, and runs them over a
+table that is larger than memory.
 """
 
 import dataclasses
@@ -66,7 +66,10 @@ def sum_rows(
                 return statistic(_chunk(table, index, size))
             chunk, digit = _chunk(table, index // digits, size), index % digits
             valid = chunk.valid & ((chunk.weights >> digit) & 1 == 1)
-            sums = statistic(dataclasses.replace(chunk, valid=valid, weights=None))
+            chunk = dataclasses.replace(chunk, valid=valid, weights=None)
+            # Whole weights leave the low digits empty.
+            nothing = jax.tree.map(jnp.zeros_like, statistic.eval_shape(chunk))
+            sums = jax.lax.cond(valid.any(), lambda: statistic(chunk), lambda: nothing)
             return jax.tree.map(lambda each: each.astype(jnp.int64) << digit, sums)
 
         def add(index: Array, sums: Any) -> Any:

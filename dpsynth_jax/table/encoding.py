@@ -1,9 +1,7 @@
 """pandas columns to encoded numbers. No cell can raise an error or affect another's reading."""
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,11 @@ import pyarrow.compute as pc
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import TIMES, Column, Label
-from dpsynth_jax.table.rows import padded_buffer
 from dpsynth_jax.table.storage import FIRST_DAY, LAST_DAY, Storage
+from dpsynth_jax.threads import in_threads  # noqa
 
 MAX_COLUMNS = 1_000
-
-
-def in_threads(function: Callable[..., Any], *arguments: Iterable) -> list:
-    """`map` on every core; NumPy, Arrow and XLA all let go of the interpreter."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        return list(pool.map(function, *arguments))
+MAX_CELL_CHARACTERS = 10_000
 
 
 def _as_categorical(series: pd.Series) -> pd.Series:
@@ -53,23 +46,82 @@ def _wall_clock(series: pd.Series) -> np.ndarray:
     return zoned.dt.tz_localize(None).to_numpy()
 
 
-class Cells:
-    """One column of a confidential table, with its distinct cells spelled out at most once."""
+def _holds_strings(series: pd.Series) -> bool:
+    """Whether it is an Arrow column of strings, or of codes for them."""
+    arrow = getattr(series.dtype, "pyarrow_dtype", None)
+    if arrow is not None and pa.types.is_dictionary(arrow):
+        return arrow.value_type in (pa.string(), pa.large_string())
+    return Storage.of(series.dtype).is_text and getattr(series.dtype, "storage", None) == "pyarrow"
 
-    def __init__(self, series: pd.Series) -> None:
+
+def narrowed(values: np.ndarray) -> np.ndarray:
+    """The same numbers in as few bytes as hold them."""
+    with np.errstate(all="ignore"):
+        for dtype in map(np.dtype, ("i1", "i2", "f4", "i4")):
+            if dtype.itemsize >= values.itemsize:
+                break
+            for part in values[:256], values:  # Most types fail on the first few.
+                narrow = part.astype(dtype)
+                if not ((narrow == part) | (dtype.kind == "f" and np.isnan(part))).all():
+                    break
+            else:
+                return narrow
+    return values
+
+
+class Spelled:
+    """A column as each row's index into its distinct spellings, of which the last is missing.
+
+    `is_native` marks the rows that held something other than a string.
+    """
+
+    def __init__(self, storage: Storage, distinct: tuple[np.ndarray, pa.Array], is_native: Any):
+        self.storage, self.distinct, self.is_native = storage, distinct, is_native
+
+    def take(self, rows: np.ndarray | slice) -> "Spelled":
+        (codes, spellings), is_native = self.distinct, self.is_native
+        is_native = is_native[rows] if np.ndim(is_native) else is_native
+        return Spelled(self.storage, (narrowed(codes[rows]), spellings), is_native)
+
+    def encode(self, column: Column) -> np.ndarray:
+        assert column.type is not None
+        codes, spellings = self.distinct
+        if column.type == "categorical":
+            values = match_labels(spellings, column.categories or ())
+        else:
+            values = text.parse(spellings, column.type, column.format)
+        if column.missing is not None:
+            is_word = pc.equal(spellings, column.missing).fill_null(False)
+            values[is_word.to_numpy(zero_copy_only=False)] = np.nan
+        return values.take(codes)
+
+
+class Cells(Spelled):
+    """One column of a confidential table, with its distinct cells spelled out at most once.
+
+    `storage` is for a batch of a longer column, which may come as codes where that holds text.
+    """
+
+    def __init__(self, series: pd.Series, storage: Storage | None = None) -> None:
         arrow = getattr(series.dtype, "pyarrow_dtype", pa.null())
-        self.series = _as_categorical(series) if pa.types.is_dictionary(arrow) else series
-        self.storage = Storage.of(self.series.dtype)
+        is_coded = pa.types.is_dictionary(arrow) and not (storage and _holds_strings(series))
+        self.series = _as_categorical(series) if is_coded else series
+        self.storage = storage or Storage.of(self.series.dtype)
         if not (self.storage.is_text or self.storage.kind):
             raise InputError(
                 f"Column {series.name!r} has the unsupported type {series.dtype}; "
                 "convert it to numbers, text, booleans or datetimes."
             )
 
+    def take(self, rows: np.ndarray | slice) -> Spelled:
+        # Numbers that are no labels need never be spelled.
+        is_typed = self.storage.kind and not isinstance(rows, slice)
+        return Cells(self.series.iloc[rows], self.storage) if is_typed else super().take(rows)
+
     def _objects(self) -> tuple[np.ndarray | slice, Iterable]:
         """Python values, and each row's index among them; -1 is a missing cell."""
         series = self.series
-        if self.storage.categorical:
+        if isinstance(series.dtype, pd.CategoricalDtype):
             return series.cat.codes.to_numpy(), series.cat.categories
         if self.storage.is_text:
             # Hashing objects would merge 1 with True, and fail on a list.
@@ -83,64 +135,73 @@ class Cells:
         return codes, values.to_numpy(self.storage.numpy_dtype) if is_float else values
 
     @functools.cached_property
-    def distinct(self) -> tuple[np.ndarray, pa.Array]:
-        """Each row's index into the distinct spellings, of which the last is the missing cell."""
+    def distinct(self) -> tuple[np.ndarray, pa.Array]:  # type: ignore[override]
         rows: np.ndarray | slice = slice(-1)
-        if self.storage.is_text and getattr(self.storage.dtype, "storage", None) == "pyarrow":
-            texts = pa.chunked_array(pa.array(self.series)).cast(pa.large_string()).combine_chunks()
+        if _holds_strings(self.series):
+            texts = pa.chunked_array(pa.array(self.series))
+            if pa.types.is_dictionary(texts.type):
+                coded = texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks()
+                rows = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+                texts = pa.chunked_array([coded.dictionary])
+            texts = texts.cast(pa.large_string()).combine_chunks()
         else:
             rows, objects = self._objects()
             texts = pa.array(map(text.spell, objects), pa.large_string())
         encoded, missing = texts.dictionary_encode(), pa.nulls(1, pa.large_string())
+        is_long = pc.greater(pc.utf8_length(encoded.dictionary), MAX_CELL_CHARACTERS)
+        if pc.any(is_long).as_py():
+            encoded = pc.if_else(is_long.take(encoded.indices), None, texts).dictionary_encode()
         last = len(encoded.dictionary)
         codes = np.append(encoded.indices.fill_null(last).to_numpy(), np.int32(last))
-        return codes[rows], pa.concat_arrays([encoded.dictionary, missing])
+        codes = codes[rows] if isinstance(rows, slice) else codes.take(rows)
+        return codes, pa.concat_arrays([encoded.dictionary, missing])
 
     @functools.cached_property
-    def is_native(self) -> np.ndarray:
-        """Which rows hold something other than a string."""
-        if not self.storage.is_object:
-            return np.full(len(self.series), not self.storage.is_text)
+    def is_native(self) -> Any:  # type: ignore[override]
+        if not self.storage.is_object or _holds_strings(self.series):
+            return np.bool_(not self.storage.is_text)
         rows, objects = self._objects()
         return np.array([*(not isinstance(each, str) for each in objects), False])[rows]
 
     def encode(self, column: Column) -> np.ndarray:
-        assert column.type is not None
-        if column.type != "categorical" and self.storage.kind:
+        if column.type is None or column.type == "categorical" or not self.storage.kind:
+            return super().encode(column)
+        with np.errstate(all="ignore"):  # One odd float must not cause a warning.
             return self._typed(column.type)
-        codes, spellings = self.distinct
-        if column.type == "categorical":
-            values = match_labels(spellings, column.categories or ())
-        else:
-            values = text.parse(spellings, column.type, column.format)
-        if column.missing is not None:
-            is_word = pc.equal(spellings, column.missing).fill_null(False)
-            values[is_word.to_numpy(zero_copy_only=False)] = np.nan
-        return values[codes]
 
     def _typed(self, kind: str) -> np.ndarray:
-        series = self.series
+        series, arrow = self.series, getattr(self.series.dtype, "pyarrow_dtype", pa.null())
+        if pa.types.is_date32(arrow) and kind == "date":
+            days = pa.array(series).cast(pa.int32()).to_numpy(zero_copy_only=False)
+            return days.clip(FIRST_DAY, LAST_DAY)
         if kind in TIMES:
             return text.from_datetime64(_wall_clock(series), kind)
         if isinstance(series.dtype, np.dtype):
             values = series.to_numpy()
+        elif pa.types.is_integer(arrow) or pa.types.is_floating(arrow):
+            values = pa.array(series).to_numpy(zero_copy_only=False)
+        elif pa.types.is_boolean(arrow):
+            return pa.array(series).cast(pa.int8()).to_numpy(zero_copy_only=False)
         else:
             values = series.to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isin(values, (0, 1)), values, np.nan) if kind == "boolean" else values
 
 
+@functools.lru_cache(maxsize=256)
+def _spelled_labels(categories: tuple[Label, ...], *_types: type) -> tuple[pa.Array, dict]:
+    """The spellings, and each number's index. The types keep 1 and True apart in the cache."""
+    labels = pa.array(map(text.spell, categories), pa.large_string())
+    meanings = reversed(list(enumerate(map(text.meaning, labels.to_pylist()))))
+    return labels, {each: index for index, each in meanings if not isinstance(each, str)}
+
+
 def match_labels(spellings: text.Texts, categories: Sequence[Label]) -> np.ndarray:
     """Each spelling's index among the categories, or NaN. An exact match beats another spelling."""
     texts = pa.array(spellings, pa.large_string())
-    labels = pa.array(map(text.spell, categories), pa.large_string())
+    labels, numbers = _spelled_labels(tuple(categories), *map(type, categories))
     trim = pc.utf8_trim_whitespace
     found = pc.coalesce(pc.index_in(texts, labels), pc.index_in(trim(texts), trim(labels)))
     indices = found.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-
-    meanings = enumerate(map(text.meaning, labels.to_pylist()))
-    numbers: dict = {
-        each: index for index, each in reversed(list(meanings)) if not isinstance(each, str)
-    }
     if numbers:
         rest = np.flatnonzero(np.isnan(indices) & texts.is_valid().to_numpy(zero_copy_only=False))
         indices[rest] = [numbers.get(text.meaning(s), np.nan) for s in texts.take(rest).to_pylist()]
@@ -159,16 +220,3 @@ def read_frame(frame: Any) -> dict[str, Cells]:
     if names.has_duplicates:
         raise InputError(f"The column name {names[names.duplicated()][0]!r} is repeated.")
     return {name: Cells(series) for name, (_, series) in zip(names, frame.items(), strict=True)}
-
-
-def encode_columns(cells: dict[str, Cells], columns: dict[str, Column]) -> tuple[np.ndarray, int]:
-    """The padded values of the given columns, and the number of rows."""
-    n_rows = len(next(iter(cells.values())).series)
-    buffer = padded_buffer(len(columns), n_rows)
-
-    def fill(row: np.ndarray, name: str) -> None:
-        with np.errstate(all="ignore"):  # One odd float must not cause a warning.
-            row[:n_rows] = cells[name].encode(columns[name])
-
-    in_threads(fill, buffer, columns)
-    return buffer, n_rows

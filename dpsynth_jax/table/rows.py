@@ -5,6 +5,7 @@ import math
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float64, Int32, Int64
+from numpy.typing import DTypeLike
 
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain
@@ -40,12 +41,16 @@ def padded_size(n_rows: int) -> int:
     return min(size for size in (*SMALL_BUCKETS, *large) if size >= n_rows)
 
 
-def padded_buffer(n_columns: int, n_rows: int) -> np.ndarray:
-    """Zeros that JAX on a CPU adopts without a copy, because they are aligned."""
-    size = n_columns * padded_size(n_rows) * 8
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that JAX on a CPU adopts without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(np.float64).reshape(n_columns, -1)
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def padded_buffer(n_columns: int, n_rows: int) -> np.ndarray:
+    return aligned_zeros((n_columns, padded_size(n_rows)), np.float64)
 
 
 def to_device(buffer: np.ndarray, n_rows: int) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """The schema: everything about a table's columns that is public."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -17,8 +18,9 @@ from dpsynth_jax.table.conform import conform
 from dpsynth_jax.table.decoding import decode, natural_storage
 from dpsynth_jax.table.discovery.public import describe_public
 from dpsynth_jax.table.domain import build_domain, lattice_rows
-from dpsynth_jax.table.encoding import Cells, encode_columns, read_frame
-from dpsynth_jax.table.rows import Table, to_device
+from dpsynth_jax.table.encoding import Cells, read_frame
+from dpsynth_jax.table.records import Records
+from dpsynth_jax.table.rows import Table
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -107,7 +109,7 @@ class Schema(Mapping[str, Column]):
             [column.nullable is not None for column in columns.values()],
             [column.storage.float_error for column in cells.values()],
         )
-        return Table(*to_device(*encode_columns(cells, columns)), domain)
+        return dataclasses.replace(Records.held(cells).table(columns, None), domain=domain)
 
     def decode(self, table: Table) -> pd.DataFrame:
         """The table's valid rows, within the schema's domain and in natural dtypes."""

@@ -1,7 +1,7 @@
 """The labels of a categorical column: those that enough rows share."""
 
 import decimal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,51 +10,86 @@ import pyarrow.compute as pc
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import MAX_CATEGORIES, Label
 from dpsynth_jax.table.discovery.purse import Need, Purse
-from dpsynth_jax.table.encoding import Cells
+from dpsynth_jax.table.encoding import Spelled
+from dpsynth_jax.table.records import Records
+from dpsynth_jax.table.streaming.shuffle import hashes, shuffled
 
 LABEL_NEEDS = Need(20_000, 0.4), Need(50, 0.55)
+COUNTS = pa.schema(
+    {"hash": pa.uint64(), "spelling": pa.large_string(), "native": pa.int8(), "count": pa.int64()}
+)
+KEYS = COUNTS.names[:-1]
 
 
-def count_labels(cells: Cells) -> tuple[pa.Array, np.ndarray]:
-    """Sorted spellings, with exact counts for each as a string and as another type, in turn.
-
-    They are sorted so that a seeded release does not depend on the order of the rows.
-    """
+def count_labels(cells: Spelled, above: int = 0) -> pa.Table:
+    """The exact COUNTS of each spelling, as a string and as another type."""
     codes, spellings = cells.distinct
-    counts = np.bincount(2 * codes + cells.is_native, minlength=2 * len(spellings)).reshape(-1, 2)
-    order = pc.sort_indices(spellings[:-1]).to_numpy()
-    return spellings.take(order), counts[order].ravel()
+    counts = np.bincount(2 * codes.astype(np.intp) + cells.is_native)[: 2 * len(spellings) - 2]
+    places, native = np.divmod(used := np.flatnonzero(counts > above), 2)
+    spellings = spellings.take(places)
+    return pa.table([hashes(spellings), spellings, native, counts[used]], schema=COUNTS)
 
 
-def labels_at(spellings: pa.Array, cells: np.ndarray, counts: np.ndarray) -> dict[Label, float]:
-    """The labels of some of `count_labels`' cells, commonest first, with one for each meaning."""
+def _totals(records: Records, name: str, above: int) -> Iterator[pa.Table]:
+    """The whole column's COUNTS, in parts. Their order follows from the labels alone, so a seeded
+    release depends neither on the order of the rows nor on how they are split into files.
+    """
+    if records.is_whole:
+        totals = records.map(lambda cells: count_labels(cells, above), name)
+    else:
+        parts = shuffled(records.map(count_labels, name), COUNTS, records.store, records.hosts)
+        sums = (part.group_by(KEYS).aggregate([("count", "sum")]) for part in parts)
+        totals = (each.rename_columns({"count_sum": "count"}) for each in sums)
+    return (each.sort_by([(key, "ascending") for key in KEYS]) for each in totals)
+
+
+def commonest(counts: pa.Table) -> dict[Label, float]:
+    """The labels in `counts`, commonest first, with one for each meaning, up to the limit."""
     labels: dict[Label, float] = {}
     seen = set()
-    for index in np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]:
-        place, is_native = divmod(int(cells[index]), 2)
-        spelling = spellings[place].as_py()
-        label = text.native(spelling) if is_native else spelling
+    for row in counts.sort_by([("count", "descending")])[:MAX_CATEGORIES].to_pylist():
+        spelling = row["spelling"]
+        label = text.native(spelling) if row["native"] else spelling
         if spelling not in seen and label not in labels:
-            labels[label] = float(counts[index])
+            labels[label] = float(row["count"])
         seen.add(spelling)
     return labels
 
 
-def release_labels(cells: Cells, purse: Purse, delta: float) -> dict[Label, float]:
+def release_labels(records: Records, name: str, purse: Purse, delta: float) -> dict[Label, float]:
     """The labels that pass the noisy threshold, with their noisy counts."""
-    spellings, counts = count_labels(cells)
-    passed, noisy = purse.curator.frequent("categories", counts, purse.take(*LABEL_NEEDS), delta)
-    return labels_at(spellings, passed, noisy.values)
+    curator, amount = purse.curator, purse.take(*LABEL_NEEDS)
+    totals = _totals(records, name, curator.neighbours.reach)
+    parts = ((part.select(KEYS), part["count"].to_numpy()) for part in totals)
+    passed = curator.frequent("categories", parts, amount, delta)
+    return commonest(pa.concat_tables(c.append_column("count", pa.array(n)) for c, n in passed))
 
 
-def in_public_order(labels: Iterable[Label], cells: Cells) -> tuple[Label, ...]:
+def _places(labels: Sequence[Label], cells: Spelled) -> np.ndarray:
+    """Where each label stands among the column's spellings, or infinity."""
+    spelled = pa.array(map(text.spell, labels), pa.large_string())
+    places = pc.index_in(spelled, cells.distinct[1]).cast(pa.float64())
+    return places.fill_null(np.inf).to_numpy()
+
+
+def _by_value(label: Label) -> tuple:
+    meaning = text.meaning(str(label))
+    return not isinstance(meaning, decimal.Decimal), meaning, str(label)
+
+
+def in_public_order(labels: Iterable[Label], cells: Spelled) -> tuple[Label, ...]:
     """An ordered dtype's own order, or else numbers by value and then words."""
-    if cells.storage.ordered:
-        place = {spelling: i for i, spelling in enumerate(cells.distinct[1].to_pylist())}
-        return tuple(sorted(labels, key=lambda label: place[text.spell(label)]))
+    return ordered(labels, Records({"": cells.storage}, [{"": cells}], []), "")
 
-    def rank(label: Label) -> tuple:
-        meaning = text.meaning(str(label))
-        return not isinstance(meaning, decimal.Decimal), meaning, str(label)
 
-    return tuple(sorted(labels, key=rank))
+def ordered(labels: Iterable[Label], records: Records, name: str) -> tuple[Label, ...]:
+    """`in_public_order` for batches. Where they list different labels, the fullest list decides."""
+    listed = sorted(labels, key=_by_value)
+    if not records.storage[name].ordered:
+        return tuple(listed)
+
+    def fullest(options: Iterable[np.ndarray]) -> np.ndarray:
+        return min(options, key=lambda p: np.isinf(p).sum(), default=np.full(len(listed), np.inf))
+
+    places = fullest(records.hosts.stack(fullest(records.map(lambda c: _places(listed, c), name))))
+    return tuple(listed[index] for index in np.argsort(places, kind="stable"))

@@ -3,23 +3,24 @@
 import dataclasses
 import math
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import ReleaseWarning
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import BOUNDED, Column, Label
 from dpsynth_jax.table.discovery import bounds
 from dpsynth_jax.table.discovery.kinds import CHOICES, Tally, count_votes
-from dpsynth_jax.table.discovery.labels import in_public_order, release_labels
+from dpsynth_jax.table.discovery.labels import ordered, release_labels
 from dpsynth_jax.table.discovery.purse import Need, Purse
 from dpsynth_jax.table.domain import FEW_VALUES, build_domain
-from dpsynth_jax.table.encoding import Cells, encode_columns, in_threads
-from dpsynth_jax.table.rows import Table, to_device
+from dpsynth_jax.table.records import Records, may_need_labels, votes_on_kind
+from dpsynth_jax.table.rows import Table
 from dpsynth_jax.table.storage import Storage
+from dpsynth_jax.table.streaming import driven
+from dpsynth_jax.threads import in_threads
 
 # For each stage, what is nice to have and what it cannot do without.
 KIND_NEEDS = Need(300, 0.06), Need(10, 0.25)
@@ -33,17 +34,11 @@ UNLEARNABLE = Column("categorical", categories=(), nullable=True)
 
 @dataclasses.dataclass(frozen=True)
 class Learned:
+    """`columns` are those of the table's values."""
+
     columns: dict[str, Column]
     storage: dict[str, Storage]
     table: Table
-
-
-def may_need_labels(column: Column) -> bool:
-    return column.type in (None, "categorical") and column.categories is None
-
-
-def votes_on_kind(column: Column, storage: Storage) -> bool:
-    return storage.is_text and column.type != "categorical" and column.format is None
 
 
 def _warn(message: str) -> None:
@@ -53,7 +48,7 @@ def _warn(message: str) -> None:
 def _tally(votes: np.ndarray, storage: Storage, purse: Purse) -> Tally:
     votes = votes if storage.is_object else votes[:1]
     noisy = purse.curator.histogram("kinds and formats", votes.ravel(), purse.take(*KIND_NEEDS))
-    stands = noisy.values > 1 + noisy.noise.tail(STRAY_VOTE)
+    stands = noisy.values > noisy.reach + noisy.noise.tail(STRAY_VOTE)
     if not stands.any():
         # With too few rows for a clear winner, choose among the usual suspects only.
         usual = [text.Look.WORD, text.Look.INTEGER, text.Look.DECIMAL_POINT]
@@ -76,14 +71,14 @@ def _word_for_missing(tally: Tally, released: dict[Label, float]) -> str | None:
 
 
 def _learn_kind_and_labels(
-    name: str, cells: Cells, column: Column, votes: np.ndarray | None, purse: Purse, delta: float
+    name: str, records: Records, column: Column, votes: Any, purse: Purse, delta: float
 ) -> tuple[Column, Storage]:
-    storage, released = cells.storage, None
+    storage, released = records.storage[name], None
     if votes is not None:
-        tally = _tally(votes, storage, purse)
+        tally = _tally(records.hosts.total(votes), storage, purse)
         kind, missing = column.type or tally.kind, column.missing or tally.missing_word
         if column.type is None and kind != "categorical" and tally.others:
-            released = release_labels(cells, purse, delta)
+            released = release_labels(records, name, purse, delta)
             word = _word_for_missing(tally, released)
             kind, missing = "categorical" if word is None else kind, word or missing
         if kind != "categorical":
@@ -99,10 +94,10 @@ def _learn_kind_and_labels(
     if not may_need_labels(column):
         return column, storage
 
-    labels = release_labels(cells, purse, delta) if released is None else released
+    labels = release_labels(records, name, purse, delta) if released is None else released
     if not labels:
         return UNLEARNABLE, storage
-    return column.replace(type="categorical", categories=in_public_order(labels, cells)), storage
+    return column.replace(type="categorical", categories=ordered(labels, records, name)), storage
 
 
 def _learn_bounds(
@@ -110,7 +105,7 @@ def _learn_bounds(
 ) -> dict[str, Column]:
     """The columns that lacked bounds, completed. All are counted together, in each pass."""
     rows = {name: row for row, (name, column) in enumerate(columns.items()) if column.lacks}
-    count_cells = for_size(bounds.count_cells, table.values.size)
+    count_cells = driven(bounds.count_cells, table, next(iter(purses.values())).curator.neighbours)
     windows = np.full((len(columns), 2), np.nan)
     counts = np.asarray(count_cells(table, windows))
     extents, learned = {}, {}
@@ -160,25 +155,33 @@ def _bounded(column: Column, storage: Storage, extent: bounds.Extent | None) -> 
 
 
 def learn(
-    cells: dict[str, Cells], declared: dict[str, Column], curator: Curator, delta: float
+    records: Records,
+    declared: dict[str, Column],
+    curator: Curator,
+    delta: float,
+    block_rows: int | None = None,
 ) -> Learned:
     """Complete the columns and encode the table. `delta` pays for thresholding labels."""
-    purses = {name: Purse(curator, len(cells)) for name in cells}
+    purses = {name: Purse(curator, len(declared)) for name in declared}
     delta_each = delta / max(sum(map(may_need_labels, declared.values())), 1)
 
     def votes_of(name: str) -> np.ndarray | None:
-        voting = votes_on_kind(declared[name], cells[name].storage)
-        return count_votes(cells[name], declared[name].type) if voting else None
+        if not votes_on_kind(declared[name], records.storage[name]):
+            return None
+        votes = records.map(lambda cells: count_votes(cells, declared[name].type), name)
+        return sum(votes, np.zeros((2, CHOICES), np.int64))
 
     columns, storage = {}, {}
-    for name, votes in zip(cells, in_threads(votes_of, cells), strict=True):
+    each = in_threads if records.is_whole else map
+    for name, votes in zip(declared, each(votes_of, declared), strict=True):
         columns[name], storage[name] = _learn_kind_and_labels(
-            name, cells[name], declared[name], votes, purses[name], delta_each
+            name, records, declared[name], votes, purses[name], delta_each
         )
-    values, valid = to_device(*encode_columns(cells, columns))
+    table = records.table(columns, block_rows)
+    columns = {name: c for name, c in columns.items() if records.roles.is_modelled(name)}
     if any(column.type in BOUNDED and column.lacks for column in columns.values()):
-        # No domain exists yet, and counting by magnitude needs none.
-        columns |= _learn_bounds(Table(values, valid, cast(Any, None)), columns, storage, purses)
+        unweighted = dataclasses.replace(table, weights=None, areas=None)
+        columns |= _learn_bounds(unweighted, columns, storage, purses)
     for name, column in columns.items():
         if column.categories == () and declared[name].categories is None:
             _warn(
@@ -187,6 +190,7 @@ def learn(
             )
 
     # Where the storage type rules missing cells out, rare labels are dropped and not filled in.
-    by_user = [c.nullable is not None and not may_need_labels(c) for c in declared.values()]
+    by_user = [declared[n].nullable is not None and not may_need_labels(declared[n]) for n in columns]
+    storage = {name: storage[name] for name in columns}
     domain = build_domain(columns, by_user, [s.float_error for s in storage.values()])
-    return Learned(columns, storage, Table(values, valid, domain))
+    return Learned(columns, storage, dataclasses.replace(table, domain=domain))

@@ -5,9 +5,10 @@ import numpy as np
 from dpsynth_jax.table.column import BOUNDED, Column
 from dpsynth_jax.table.conform import conform
 from dpsynth_jax.table.discovery.kinds import Tally, count_votes
-from dpsynth_jax.table.discovery.labels import count_labels, in_public_order, labels_at
-from dpsynth_jax.table.discovery.learn import UNLEARNABLE, votes_on_kind
+from dpsynth_jax.table.discovery.labels import commonest, count_labels, in_public_order
+from dpsynth_jax.table.discovery.learn import UNLEARNABLE
 from dpsynth_jax.table.encoding import Cells
+from dpsynth_jax.table.records import votes_on_kind
 
 
 def describe_public(name: str, cells: Cells) -> Column:
@@ -18,8 +19,7 @@ def describe_public(name: str, cells: Cells) -> Column:
         if column.type != "categorical":
             column = column.replace(format=tally.format(name, column), missing=tally.missing_word)
     if column.type == "categorical":
-        spellings, counts = count_labels(cells)
-        labels = labels_at(spellings, np.flatnonzero(counts), counts[counts > 0])
+        labels = commonest(count_labels(cells))
         column = column.replace(categories=in_public_order(labels, cells))
 
     values = cells.encode(column).astype(float)
