@@ -113,15 +113,17 @@ class Whitener(NamedTuple):
             log_peaks[:, None].astype(dtype),
         )
 
-    def __call__(self, values: Float64[Array, "columns rows"], has_gaps: bool) -> Residuals:
-        """With `has_gaps`, missing cells are integrated out."""
+    def __call__(
+        self, values: Float64[Array, "columns rows"], gapped: Bool[Array, " columns"] | None
+    ) -> Residuals:
+        """Missing cells of the `gapped` columns are integrated out; any other makes a row NaN."""
         dtype, (blocks, size) = self.matrices.dtype, self.matrices.shape[1:3]
         values = values.reshape(blocks, size, -1)
         # Subtracting before narrowing keeps a tight component far from the centre precise.
         offsets = (values - self.means).astype(dtype)
-        if has_gaps:
-            missing = jnp.isnan(values)
-            expected, log_widths = self._without(missing)
+        if gapped is not None:
+            missing = jnp.isnan(values) & gapped.reshape(blocks, size, 1)
+            expected, log_widths = self._without(missing, gapped)
             whitened = transform(self.matrices, jnp.where(missing, 0, offsets))
             whitened = (expected * whitened[:, :, None]).sum(axis=3)
         else:
@@ -131,7 +133,7 @@ class Whitener(NamedTuple):
         log_joint = self.log_peaks + log_widths - (whitened**2).sum(axis=(1, 2)) / 2
         return Residuals(whitened, expected, log_joint)
 
-    def _without(self, missing: Bool[Array, "blocks size rows"]) -> tuple[Array, Array]:
+    def _without(self, missing: Bool[Array, "blocks size rows"], gapped: Array) -> tuple[Array, Array]:
         """Project out each missing cell's direction, and add up the logs of the integrals."""
         n_components, blocks, size, _ = self.matrices.shape
         dtype, n_rows = self.matrices.dtype, missing.shape[-1]
@@ -147,7 +149,11 @@ class Whitener(NamedTuple):
             log_width = jnp.where(missing[:, index], HALF_LOG_TAU - jnp.log(square) / 2, 0)
             return projector - unit[:, :, None] * unit[:, :, :, None], log_widths + log_width.sum(1)
 
+        def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            return project(gapped_first[index], state)
+
+        gapped_first = jnp.argsort(~gapped)
         shape = n_components, blocks, size, size, n_rows
         identity = jnp.broadcast_to(jnp.eye(size, dtype=dtype)[..., None], shape)
         zeros = jnp.zeros((n_components, n_rows), dtype)
-        return jax.lax.fori_loop(0, size, project, (identity, zeros))
+        return jax.lax.fori_loop(0, gapped.sum(), step, (identity, zeros))

@@ -14,7 +14,7 @@ from dpsynth_jax.precision import require_x64
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, total_cost
 from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.synth.columns import MISSING, Columns, fit_columns, sample_rows
+from dpsynth_jax.synth.columns import Columns, fit_columns, sample_rows
 from dpsynth_jax.synth.columns.draw import UNIT, UNIT_BITS
 from dpsynth_jax.synth.gmm.components import Components, Whitener, root
 from dpsynth_jax.synth.gmm.options import STATIC, Count, check_options, not_numeric
@@ -113,14 +113,14 @@ def spend(
         block_size=len(table.domain.shapes) if covariance == "full" else 1,
         max_iter=max_iter,
     )
-    components = _with_missing_shares(components[jnp.argsort(-components.weights)], columns)
+    components = _with_missing_shares(components[jnp.argsort(-components.weights)], units)
     return Gmm(columns, units, components, columns.spending | {"rounds of EM": spending})
 
 
-def _with_missing_shares(components: Components, columns: Columns) -> Components:
+def _with_missing_shares(components: Components, units: Units) -> Components:
     """Scale the missing or the present shares down, to agree with the column stage's."""
     missing = components.missing
-    wanted = columns.shares[:, MISSING].reshape(missing.shape[1:])
+    wanted = units.gaps.reshape(missing.shape[1:])
     found = jnp.tensordot(components.weights, missing, 1)
     more = 1 - (1 - missing) * (1 - wanted) / (1 - found).clip(min=1e-12)
     missing = jnp.where(found > wanted, missing * wanted / found, more)
@@ -168,7 +168,8 @@ def log_prob(model: Gmm, table: Table) -> Float64[Array, " rows"]:
     whitener, units = Whitener.build(model.components, jnp.float64), model.units
 
     def of_chunk(chunk: Table) -> Array:
-        log_joint = whitener(units.standard(chunk.values), has_gaps=True).log_joint
+        gapped = jnp.isnan(chunk.values).any(axis=1)
+        log_joint = whitener(units.standard(chunk.values), gapped).log_joint
         # Only a cell too far out for floats gives NaN.
         log_joint = jnp.where(jnp.isnan(log_joint), -jnp.inf, log_joint)
         log_scale = jnp.where(jnp.isnan(chunk.values), 0, jnp.log(units.scale)).sum(axis=0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -58,10 +59,10 @@ def _loss(one: Components, other: Components) -> Array:
     )
 
 
-def merge(components: Components, most: Array, tolerance: Array, noise: Array) -> Components:
+def merge(components: Components, most: Array, tolerance: Array, noise: Callable[[Array], Array]) -> Components:
     """Join the closest pairs until `most` remain, and on while it loses under `tolerance` nats.
 
-    Noise costs a component of weight w about `noise` / w nats, which joining partly saves.
+    Noise costs a component of weight w about `noise(w)` nats, which joining partly saves.
     """
     slots = jnp.arange(len(components.weights))
 
@@ -78,7 +79,7 @@ def merge(components: Components, most: Array, tolerance: Array, noise: Array) -
             losses, stale = state
             slot = stale.argmax()
             row = jax.vmap(_loss, (None, 0))(components[slot], components)
-            row -= noise * (1 / weights + 1 / weights[slot] - 1 / (weights + weights[slot]))
+            row -= noise(weights) + noise(weights[slot]) - noise(weights + weights[slot])
             row = jnp.nan_to_num(row, nan=1e300)
             return losses.at[slot].set(row).at[:, slot].set(row), stale & (slots != slot)
 

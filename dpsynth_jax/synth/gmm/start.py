@@ -19,7 +19,7 @@ FIRST_VARIANCE = 0.5
 class Units:
     """Maps each column to a mean of about 0 and an sd of about 1.
 
-    `fill` replaces a missing cell, and is NaN where the column may have them.
+    `fill` replaces a missing cell, unless it is NaN. `gaps` holds the shares of missing cells.
     """
 
     centre: Float64[Array, "columns 1"]
@@ -27,6 +27,7 @@ class Units:
     lower: Float64[Array, "columns 1"]
     upper: Float64[Array, "columns 1"]
     fill: Float64[Array, "columns 1"]
+    gaps: Float64[Array, "columns 1"]
     least_variance: Float64[Array, "columns 1"]
 
     def standard(self, values: Float64[Array, "columns rows"]) -> Float64[Array, "columns rows"]:
@@ -62,14 +63,16 @@ def find_units(columns: Columns) -> Units:
     sd = jnp.maximum(jnp.where(inner_sd > LEAST_STEPS, inner_sd, whole_sd), LEAST_STEPS)
 
     step = 1 / lattice.points_per_unit
-    centre, lower, domain = mean[0] * step, lattice.value(lattice.first), columns.domain
-    fill = jnp.where((domain.declared & (columns.outside > 0))[:, None], lower, centre)
+    lower, domain = lattice.value(lattice.first), columns.domain
+    # As in the column stage, and as the front door warns.
+    is_filled = domain.declared & ~domain.flags("nullable") & (columns.outside > 0)
     return Units(
-        centre=centre,
+        centre=mean[0] * step,
         scale=sd * step,
         lower=lower,
         upper=lattice.value(lattice.last),
-        fill=jnp.where(domain.flags("nullable")[:, None], jnp.nan, fill),
+        fill=jnp.where(is_filled[:, None], lower, jnp.nan),
+        gaps=columns.shares[:, MISSING, None],
         least_variance=jnp.maximum(LEAST_STEPS / sd, LEAST_SD) ** 2,
     )
 
@@ -91,5 +94,5 @@ def first_components(
         weights=alive / count.astype(float),
         means=jnp.where(alive, means, 0).T.reshape(shape),
         covariances=jnp.broadcast_to(FIRST_VARIANCE * np.eye(size), (*shape, size)),
-        missing=jnp.broadcast_to(columns.shares[:, MISSING].reshape(shape[1:]), shape),
+        missing=jnp.broadcast_to(units.gaps.reshape(shape[1:]), shape),
     )

@@ -47,7 +47,7 @@ def _within(values: Array, lower: float, upper: float) -> Array:
 
 
 def _shares(log_joint: Float[Array, "components rows"], valid: Array) -> Array:
-    """Whole numbers that add up to at most WHOLE in each row."""
+    """Whole numbers that add up to at most WHOLE in each row, and to 0 if it has no density."""
     odds = _within(jnp.exp(log_joint - log_joint.max(axis=0)), 0, 1)
     per_odds = jnp.where(valid, WHOLE * SHORT_OF_ONE / odds.sum(axis=0).clip(min=1), 0)
     return jnp.floor(odds * apart(per_odds))
@@ -57,13 +57,14 @@ def chunk_sums(
     whitener: Whitener,
     radii: Float32[Array, " components"],
     units: Units,
-    gaps: Array,
     chunk: Table,
 ) -> Int[Array, "components entries"]:
-    """Each component's count, then its scores. `gaps` holds the columns' missing shares."""
+    """Each component's count, then its scores."""
     has_gaps, size = chunk.domain.flags("nullable").any(), whitener.matrices.shape[-1]
     values = apart(units.standard(units.clamped(chunk.values)))
-    whitened, expected, log_joint = whitener(values, has_gaps)
+    # In a block, each column with gaps costs a projection, so only those found to have any get one.
+    gapped = (units.gaps[:, 0] > 0) | (size == 1) if has_gaps else None
+    whitened, expected, log_joint = whitener(values, gapped)
     shares = _shares(log_joint, chunk.valid)
 
     whitened = _within(whitened, -FARTHEST, FARTHEST)
@@ -71,6 +72,7 @@ def chunk_sums(
     weights = _product_weights(size).astype(np.float32)[..., None]
     parts = [whitened, (whitened[:, :, None] * whitened[:, :, :, None] - expected) * weights]
     if has_gaps:
+        gaps = units.gaps.astype(np.float32)
         parts.append(_within(jnp.isnan(values).astype(np.float32) - gaps, -1, 1)[None])
     parts = [part.reshape(len(part), -1, part.shape[-1]) for part in parts]
     length = jnp.sqrt(sum((part**2).sum(axis=1) for part in parts))
@@ -85,13 +87,13 @@ def chunk_sums(
 
 
 def sum_scores(
-    table: Table, components: Components, radii: Array, units: Units, gaps: Array
+    table: Table, components: Components, radii: Array, units: Units
 ) -> Int64[Array, "components entries"]:
     """One pass over the rows."""
     whitener = Whitener.build(components, jnp.float32)
-    radii, gaps = radii.astype(jnp.float32), gaps.astype(jnp.float32)[:, None]
+    radii = radii.astype(jnp.float32)
     return sum_rows(
-        lambda chunk: chunk_sums(whitener, radii, units, gaps, chunk),
+        lambda chunk: chunk_sums(whitener, radii, units, chunk),
         table,
         cells_per_row=2 * components.covariances.size,
     )

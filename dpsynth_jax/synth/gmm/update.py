@@ -5,6 +5,8 @@ import numpy as np
 from jaxtyping import Array, Float64
 
 from dpsynth_jax.synth.gmm.components import Components, diagonal, eigen, inverse, outer, root
+from dpsynth_jax.synth.gmm.radius import shortening
+from dpsynth_jax.synth.gmm.start import Units
 from dpsynth_jax.synth.gmm.statistic import unpack
 
 # A component lives if its count stands this many sds above the noise.
@@ -34,24 +36,27 @@ def maximise(
     sums: Float64[Array, "components entries"],
     noise_sd: Array,
     radii: Float64[Array, " components"],
-    gaps: Float64[Array, " columns"],
-    least_variance: Array,
-) -> tuple[Components, Array]:
-    """The new components, and their gain in log-likelihood a row. `sums` count in rows."""
+    units: Units,
+) -> tuple[Components, Float64[Array, ""]]:
+    """The new components, and their gain in nats a row beyond noise's. `sums` count in rows."""
     blocks, size = old.means.shape[1:]
     counts, identity = jnp.where(old.alive, sums[:, 0], -jnp.inf), np.eye(size)
     alive = (counts > ALIVE_SDS * noise_sd) | (np.arange(len(counts)) == counts.argmax())
     counts = jnp.fmax(counts, jnp.fmax(noise_sd, 1e-3))
-    scores = unpack(sums[:, 1:] * (radii / counts)[:, None], old)
-    error = jnp.nan_to_num(noise_sd * radii / counts).clip(max=1e6)[:, None, None]
+    slope, bias = shortening(radii, blocks, size)
+    slope = jnp.sqrt(slope)  # Undoing all of it overshoots where the rows are not yet Gaussian.
+    unit = radii / (counts * slope)
+    scores = unpack(sums[:, 1:] * unit[:, None], old)
+    error = jnp.nan_to_num(noise_sd * unit).clip(max=1e6)[:, None, None]
 
-    gaps = gaps.reshape(blocks, size)
+    gaps = units.gaps.reshape(blocks, size)
     excess = jnp.where(gaps > 0, scores.missing, 0)
     missing = (gaps + excess * _trust(excess, error**2 * (gaps > 0).mean(), gaps.size)).clip(0, 1)
     # A block's sums come only from the rows that have it.
     present = (1 - missing + error).max(axis=-1, keepdims=True).clip(LEAST_PRESENT, 1)
     shift = scores.first * _trust(scores.first, error**2, gaps.size) / present
-    change = scores.second - outer(shift) * present[..., None]
+    expected = outer(shift) + identity * (bias / slope)[:, None, None, None]
+    change = scores.second - expected * present[..., None]
     squares, products = change * identity, change * (1 - identity)
     change = squares * _trust(squares, 2 * error**2, gaps.size)
     change += products * _trust(products, 2 * error**2, blocks * size * (size - 1) / 2)
@@ -61,7 +66,7 @@ def maximise(
     roots = root(old.covariances)
     covariances = roots @ whitened @ roots.mT
     variances = diagonal(covariances)
-    wanting = (least_variance.reshape(blocks, size) - variances).clip(min=0)
+    wanting = (units.least_variance.reshape(blocks, size) - variances).clip(min=0)
     covariances += identity * (wanting + RIDGE * variances)[..., None]
     weights = counts * alive / (counts @ alive)
     means = old.means + (roots @ shift[..., None])[..., 0]
@@ -69,4 +74,5 @@ def maximise(
     ratio = inverse(roots) @ root(covariances)
     divergence = (shift**2 + (ratio**2).sum(axis=-1) - 1) / 2 - jnp.log(diagonal(ratio))
     gain = weights @ (divergence * present).sum(axis=(1, 2))
-    return Components(weights, means, covariances, missing), gain
+    by_chance = old.n_moments * weights @ error.ravel() ** 2 / 2
+    return Components(weights, means, covariances, missing), gain - by_chance
