@@ -1,0 +1,30 @@
+"""A model for each area of a public list, on top of any synthesizer's national model.
+
+    share = areas.national_share(n_rows, n_areas, cost, neighbours)
+    national = method.spend(key, table, cost * share, neighbours)
+    local = areas.spend(key2, table, national, cost * (1 - share), neighbours, n_areas, method.sample)
+    area_of_row = np.repeat(np.arange(n_areas), areas.allot(local, n))
+    rows = areas.sample_rows(key3, method.sample, national, local, area_of_row[:block])
+
+`fit` and `sample` do just that. Under rules, `lawful_rows` takes the place of `sample_rows`.
+"""
+
+from dpsynth_jax.synth.areas.cells import MAX_AREAS, MAX_COUNTS, check_size
+from dpsynth_jax.synth.areas.model import Areas, ByArea, fit, national_share, spend
+from dpsynth_jax.synth.areas.sampling import allot, lawful_rows, n_candidates, sample, sample_rows
+
+__all__ = [
+    "MAX_AREAS",
+    "MAX_COUNTS",
+    "Areas",
+    "ByArea",
+    "allot",
+    "check_size",
+    "fit",
+    "lawful_rows",
+    "n_candidates",
+    "national_share",
+    "sample",
+    "sample_rows",
+    "spend",
+]
