@@ -1,26 +1,21 @@
 """The propensity score: how well a logistic model tells synthetic rows from real ones."""
 
-import functools
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float64
 
 from dpsynth_jax.evaluate.labels import merge_rare
-from dpsynth_jax.evaluate.regression import fit_logistic
-from dpsynth_jax.evaluate.running import check_tables, fold_rows
+from dpsynth_jax.evaluate.regression import expit, fit_logistic
+from dpsynth_jax.evaluate.rows import Rows, metric
 from dpsynth_jax.evaluate.terms import (
+    LABEL,
     NUMBER,
     ONE,
-    ZERO,
     Terms,
     cross_products,
     label_limit,
     main_effects,
 )
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.table import Table
 
 MAX_INTERACTIONS = 128
 
@@ -40,46 +35,41 @@ class Propensity:
     degrees_of_freedom: Float64[Array, ""]
 
 
-def propensity(synth: Table, orig: Table, interactions: bool = False) -> Propensity:
+@metric
+def propensity(synth: Rows, orig: Rows, interactions: bool = False) -> Propensity:
     """Fit main effects, and with `interactions` also squares and products of two columns' terms."""
-    check_tables(synth, orig)
-    tables = merge_rare((synth, orig), label_limit(orig))
-    terms, rows = main_effects(tables[1]), [(table.values, table.valid) for table in tables]
-    if interactions:
-        kind, column = np.asarray(terms.kind), np.asarray(terms.column)
-        varies = ~np.isin(kind, (ONE, ZERO))
-        allowed = np.triu(np.outer(varies, varies) & (column[:, None] != column))
-        allowed |= np.diag(kind == NUMBER)
-        if count := int(min(allowed.sum(), MAX_INTERACTIONS + allowed.trace())):
-            terms = terms.with_products(_strongest(terms, rows, allowed, count))
-    return _score(terms, rows)
+    sides = synth, orig = merge_rare((synth, orig), label_limit(orig))
+    terms = _with_interactions(main_effects(orig), sides) if interactions else main_effects(orig)
+    beta, rank = fit_logistic(terms, [(synth, lambda _: True), (orig, lambda _: False)])
+    n = synth.count + orig.count
+    c = synth.count / n
+
+    def squares(chunk: Rows) -> Array:
+        return ((expit(beta @ terms(chunk)) - c) ** 2).sum(where=chunk.valid)
+
+    error = sum(side.sum(squares, len(terms)) for side in sides) / n
+    ratio, freedom = error / (c * (1 - c)), rank - 1
+    return Propensity(error, ratio, c, ratio * n / orig.xp.maximum(freedom, 1), freedom)
 
 
-@functools.partial(jax.jit, static_argnames="count")
-def _strongest(terms: Terms, rows: list[tuple], allowed: Array, count: int) -> Array:
-    """The squares, and the pairs of terms that are most correlated in the pooled rows.
+def _with_interactions(terms: Terms, sides: list[Rows]) -> Terms:
+    """Add the squares, and the pairs of terms that are most correlated in the pooled rows.
 
     The choice is blind to which table a row came from, so the null mean still holds.
     """
-    sums = sum(cross_products(terms, *side) for side in rows)
-    covariance = sums - jnp.outer(sums[0], sums[0]) / sums[0, 0]
-    variance = jnp.diag(covariance)
-    strength = jnp.nan_to_num(covariance**2 / jnp.outer(variance, variance), posinf=0)
-    best = jax.lax.top_k(jnp.where(allowed, strength, -1).ravel().astype(jnp.float32), count)[1]
-    return jnp.stack(jnp.divmod(best, len(allowed)))
-
-
-@jax.jit
-def _score(terms: Terms, rows: list[tuple]) -> Propensity:
-    parts = [(x, valid, jnp.full(len(valid), side == 0)) for side, (x, valid) in enumerate(rows)]
-    beta, rank = fit_logistic(terms, parts)
-    n_synth, n_orig = (valid.sum() for _, valid in rows)
-    n = n_synth + n_orig
-    c = n_synth / n
-
-    def add(total: Array, _: Array, valid: Array, values: Array) -> Array:
-        return total + jnp.square(jax.nn.sigmoid(beta @ terms(values)) - c).sum(where=valid)
-
-    error = sum(fold_rows(add, jnp.zeros(()), valid, x, width=len(terms)) for x, valid in rows) / n
-    ratio, freedom = error / (c * (1 - c)), rank - 1
-    return Propensity(error, ratio, c, ratio * n / jnp.maximum(freedom, 1), freedom)
+    # A column's first label follows from its others, and so would its products.
+    is_first = (terms.kind == LABEL) & (np.diff(terms.column, prepend=-1) != 0)
+    free = (terms.kind != ONE) & ~is_first
+    pairs = np.array(
+        np.triu(np.outer(free, free) & (terms.column[:, None] != terms.column)).nonzero()
+    )
+    xp = sides[0].xp
+    if pairs.shape[1] > MAX_INTERACTIONS:
+        sums = sum(cross_products(terms, side) for side in sides)
+        covariance = sums - xp.outer(sums[0], sums[0]) / sums[0, 0]
+        sd = xp.sqrt(covariance.diagonal())
+        strength = xp.nan_to_num(abs(covariance / xp.outer(sd, sd)), posinf=0)[*pairs]
+        # Rounding keeps noise in the last bits from choosing among equals.
+        pairs = xp.asarray(pairs)[:, xp.argsort(-strength.round(9), stable=True)[:MAX_INTERACTIONS]]
+    squares = np.tile(np.flatnonzero(terms.kind == NUMBER), (2, 1))
+    return terms.with_products(xp.concatenate([squares, pairs], axis=1))

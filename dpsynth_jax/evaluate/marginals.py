@@ -3,28 +3,29 @@
 A numeric column is cut into the original's `Bins`. Missing is a value like the others.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import binom
 from jaxtyping import Array, Float64, Int
 
 from dpsynth_jax.errors import check_count
-from dpsynth_jax.evaluate.labels import capacity, label_cells, label_sizes, merge_rare, most_labels
-from dpsynth_jax.evaluate.ordered import N_CELLS, Bins, Sorted, sorted_column
-from dpsynth_jax.evaluate.running import check_tables, each, fold_rows, namespace, tally
+from dpsynth_jax.evaluate.labels import merge_rare, most_labels
+from dpsynth_jax.evaluate.ordered import N_CELLS, Bins, in_order
+from dpsynth_jax.evaluate.rows import Rows, metric, namespace, tally
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.table import Table
 
 MAX_WAY = 3
 MAX_MARGINALS = 5_000
-MAX_CELLS = 2**18 - 1
+MAX_CELLS = 2**18
 EXACT_COUNTS = 4_096
+# Counting several marginals in one table pays if that has this many rows to a cell.
+ROWS_A_CELL = 24
 
 
 @pytree
@@ -40,115 +41,135 @@ class TotalVariation:
     floors: Float64[Array, " marginals"]
 
 
+@metric
 def total_variation(
-    synth: Table, orig: Table, ways: Sequence[int] = (1, 2, 3), most: int = MAX_MARGINALS
+    synth: Rows, orig: Rows, ways: Sequence[int] = (1, 2, 3), most: int = MAX_MARGINALS
 ) -> dict[int, TotalVariation]:
     """The marginals of each way that the table has the columns for: all, or `most` at random."""
-    check_tables(synth, orig)
     for way in ways:
         check_count("A marginal's way", way, 1, MAX_WAY)
-    xp, sizes = namespace(synth, orig), label_sizes(orig)
-    bins, valid = bins_of(synth, orig), [synth.valid, orig.valid]
-    n_rows = xp.stack([xp.count_nonzero(xp.asarray(mask)) for mask in valid])
-    small_gaps = _expected_gaps(n_rows)
-
-    @functools.cache
-    def encoded(limit: int) -> tuple[list[Array], np.ndarray]:
-        kept = np.minimum(sizes, limit)
-        dtype = np.min_scalar_type(max(limit, 255))
-        tables = merge_rare((synth, orig), limit)
-        return [_cells(table.values, bins, kept, dtype) for table in tables], _n_cells(kept)
+    check_count("most", most, 1, 2**31)
+    sides, small_gaps = _binned(synth, orig), _expected_gaps(synth.count, orig.count)
 
     def score(way: int) -> TotalVariation:
         def fits(kept: np.ndarray) -> bool:
             return way == 1 or math.prod(sorted(_n_cells(kept).tolist())[-way:]) <= MAX_CELLS
 
-        cells, n_cells = encoded(most_labels(sizes, fits))
-        columns = choose_marginals(len(sizes), way, most)
-        spans = np.cumprod(n_cells[columns], axis=1)
-        # One program serves every way: the columns that a marginal lacks have a stride of 0.
-        plans = np.zeros((len(columns), 2, MAX_WAY), np.int32)
-        plans[:, 0, :way], plans[:, 1, :way] = columns, spans // n_cells[columns]
-        rooms = np.array([capacity(span) for span in spans[:, -1].tolist()])
-        parts = [
-            each(
-                functools.partial(_distance, cells, valid, small_gaps, room=room),
-                plans[rooms == room],
-                synth,
-                orig,
-            )
-            for room in np.unique(rooms).tolist()
-        ]
-        order = np.argsort(np.argsort(rooms, kind="stable"))
-        return TotalVariation(xp.asarray(columns), *xp.concatenate(parts)[order].T)
+        kept = np.minimum(orig.sizes, most_labels(orig.sizes, fits))
+        merged = merge_rare(sides, np.where(kept, kept, N_CELLS))
+        chosen = choose_marginals(len(kept), way, most)
+        measure = _on_host if orig.xp is np else _on_device
+        return TotalVariation(chosen, *measure(merged, chosen, _n_cells(kept), small_gaps).T)
 
-    return {way: score(way) for way in ways if way <= len(sizes)}
+    return {way: score(way) for way in ways if way <= len(orig.sizes)}
 
 
 def choose_marginals(n_columns: int, way: int, most: int) -> np.ndarray:
     """The choice depends on the arguments alone, so scores of one table can be compared."""
     random = np.random.default_rng(0)
-    if way > 1 and math.comb(n_columns, way) > 4 * most:
-        chosen = np.sort(random.integers(n_columns, size=(4 * most, way)), axis=1)
+    if way > 1 and math.comb(n_columns, way) > 4 * most + 64:
+        chosen = np.sort(random.integers(n_columns, size=(4 * most + 64, way)), axis=1)
         chosen = np.unique(chosen[np.diff(chosen, axis=1).all(axis=1)], axis=0)
     else:
         chosen = np.array(list(itertools.combinations(range(n_columns), way)))
     return chosen if way == 1 else chosen[np.sort(random.permutation(len(chosen))[:most])]
 
 
-def bins_of(synth: Table, orig: Table) -> Bins:
-    """The original's bins for every column. Those of a labelled column mean nothing."""
-    xp, is_number = namespace(synth, orig), label_sizes(orig) == 0
-    columns = np.flatnonzero(is_number) if is_number.any() else np.zeros(1, int)
-    bins = each(lambda j: _bins(sorted_column(xp, orig, j), orig.valid), columns, synth, orig)
-    return jax.tree.map(lambda rows: rows[np.maximum(np.cumsum(is_number) - 1, 0)], bins)
-
-
 def _n_cells(sizes: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes + 1, N_CELLS)
 
 
-@jax.jit
-def _bins(ordered: Sorted, valid: Array) -> Bins:
-    return Bins.of(ordered, valid.sum())
+def _binned(synth: Rows, orig: Rows) -> list[Rows]:
+    """Both tables with their numbers as labels."""
+
+    def cells(a: Array, b: Array) -> tuple:
+        bins = Bins.of(in_order(b, orig.valid), orig.count)
+        return bins.cells(a), bins.cells(b)
+
+    numbers = np.flatnonzero(np.equal(orig.sizes, 0)).tolist()
+    if not numbers:
+        return [synth, orig]
+    binned = orig.each(cells, *([side.columns[j] for j in numbers] for side in (synth, orig)))
+    sizes, sides = tuple(size or N_CELLS - 1 for size in orig.sizes), []
+    for side, rows in zip((synth, orig), binned, strict=True):
+        columns = dict(enumerate(side.columns)) | dict(zip(numbers, rows, strict=True))
+        sides.append(dataclasses.replace(side, columns=tuple(columns.values()), sizes=sizes))
+    return sides
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _cells(values: Array, bins: Bins, sizes: Array, dtype: np.dtype) -> Array:
-    def of_column(values: Array, bins: Bins, size: Array) -> Array:
-        return jnp.where(size > 0, label_cells(values, size), bins.cells(values)).astype(dtype)
-
-    return jax.vmap(of_column)(values, bins, sizes)
-
-
-@jax.jit
-def _expected_gaps(n_rows: Array) -> Array:
+def _expected_gaps(m: Array, n: Array) -> Array:
     """The mean absolute error of a resampled share, for each small count, by de Moivre's formula."""
-    m, n = n_rows.astype(float)
-    share = jnp.minimum(np.arange(EXACT_COUNTS) / n, 1)
-    above = jnp.floor(m * share) + 1
-    return 2 * above * (1 - share) * binom.pmf(above, m, share) / m
+    xp = namespace(n)
+    lgamma = np.vectorize(math.lgamma, [float]) if xp is np else jax.lax.lgamma
+    share = np.arange(min(n + 1, EXACT_COUNTS) if xp is np else EXACT_COUNTS) / n
+    above = xp.minimum(xp.floor(m * share) + 1, m)
+    log_ways = lgamma(m + 1.0) - lgamma(above + 1) - lgamma(m - above + 1)
+    chance = xp.exp(log_ways + above * xp.log(share) + (m - above) * xp.log1p(-share))
+    return xp.where(share < 1, 2 * above * (1 - share) * chance / m, 0)
 
 
-@functools.partial(jax.jit, static_argnames="room")
-def _distance(
-    cells: list[Array], valid: list[Array], small_gaps: Array, plan: Array, room: int
-) -> Array:
-    columns, strides = plan
-
-    def count(cells: Array, valid: Array) -> Array:
-        def add(counts: Array, start: Array, valid: Array) -> Array:
-            parts = (jax.lax.dynamic_slice(cells, (j, start), (1, len(valid)))[0] for j in columns)
-            crossed = sum(
-                part.astype(jnp.int32) * s for part, s in zip(parts, strides, strict=True)
-            )
-            return tally(counts, crossed, valid)
-
-        return fold_rows(add, jnp.zeros(room + 1, jnp.int32), valid, width=1)[:room]
-
-    synth, orig = map(count, cells, valid)
-    m, share = synth.sum(dtype=float), orig / orig.sum(dtype=float)
+def _compare(synth: Array, orig: Array, small_gaps: Array) -> Array:
+    """The distance and the floor of two tables of counts."""
+    xp, m, share = namespace(orig), synth.sum(), orig / orig.sum()
     variance = share * (1 - share)
-    large_gaps = jnp.minimum(jnp.sqrt(2 * variance / (np.pi * m)), 2 * variance)
-    gaps = jnp.where(orig < EXACT_COUNTS, small_gaps.at[orig].get(mode="clip"), large_gaps)
-    return jnp.stack([abs(synth / m - share).sum(), gaps.sum()]) / 2
+    large_gaps = xp.minimum(xp.sqrt(2 / (np.pi * m) * variance), 2 * variance)
+    gaps = xp.where(orig < EXACT_COUNTS, small_gaps.take(orig.astype(int), mode="clip"), large_gaps)
+    return xp.array([abs(synth / m - share).sum(), gaps.sum()]) / 2
+
+
+def _count(columns: Sequence[Array], valid: Any, n_cells: Any, room: int) -> Array:
+    crossed = columns[0].astype(np.min_scalar_type(room))
+    for cells, size in zip(columns[1:], n_cells[1:], strict=True):
+        crossed *= size
+        crossed += cells.astype(crossed.dtype, copy=False)
+    return tally(crossed, valid, room)
+
+
+def _on_device(sides: list[Rows], chosen: Any, n_cells: np.ndarray, small_gaps: Array) -> Array:
+    """One loop serves all marginals, in as many cells as the largest has."""
+    xp, room = sides[0].xp, int(n_cells[chosen].prod(axis=1).max())
+    tables = [(xp.stack(side.columns), side.valid) for side in sides]
+
+    def score(columns: Array, sizes: Array) -> Array:
+        synth, orig = (_count(cells[columns], valid, sizes, room) for cells, valid in tables)
+        return _compare(synth, orig, small_gaps)
+
+    return sides[0].each(score, chosen, n_cells[chosen].astype(np.min_scalar_type(room)))
+
+
+def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, small_gaps: Array) -> Array:
+    """Count blocks of columns, and sum each marginal out of one."""
+    scores = np.empty((len(chosen), 2))
+
+    def score(block: list[int], members: np.ndarray) -> None:
+        shape = n_cells[block].tolist()
+        counts = [
+            _count([side.columns[j] for j in block], True, shape, math.prod(shape)).reshape(shape)
+            for side in sides
+        ]
+        for member in members:
+            others = tuple(axis for axis, j in enumerate(block) if j not in chosen[member])
+            synth, orig = (each.sum(axis=others) for each in counts)
+            scores[member] = _compare(synth, orig, small_gaps)
+
+    room = min(max(map(len, sides)) // ROWS_A_CELL, MAX_CELLS)
+    max(sides, key=len).side_by_side(score, *zip(*_blocks(chosen, n_cells, room), strict=True))
+    return scores
+
+
+def _blocks(chosen: np.ndarray, n_cells: np.ndarray, room: int) -> Iterator[tuple]:
+    """Sets of columns that cover the marginals, each grown by the column that completes most."""
+    pending = np.arange(len(chosen))
+    while len(pending):
+        inside, columns = np.zeros(len(n_cells), bool), chosen[pending]
+        inside[columns[0]] = True
+        while True:
+            outside = ~inside[columns]
+            lacking = functools.reduce(np.add, outside.T.view(np.uint8))
+            gains = np.bincount(columns[outside & (lacking == 1)[:, None]], minlength=len(n_cells))
+            gains *= n_cells * n_cells[inside].prod() <= room
+            if not gains.any():
+                break
+            inside[gains.argmax()] = True
+        yield np.flatnonzero(inside).tolist(), pending[lacking == 0]
+        pending = pending[lacking > 0]

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float64
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.evaluate.labels import label_sizes, merge_rare
-from dpsynth_jax.evaluate.regression import Rows, fit_linear, fit_logistic, predict
-from dpsynth_jax.evaluate.running import check_tables, each, namespace
+from dpsynth_jax.evaluate.labels import merge_rare
+from dpsynth_jax.evaluate.ordered import count_below
+from dpsynth_jax.evaluate.regression import expit, fit_linear, fit_logistic
+from dpsynth_jax.evaluate.rows import Rows, metric, namespace
 from dpsynth_jax.evaluate.terms import Terms, label_limit, main_effects
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.table import Table
 
 MAX_CLASSES = 20
 
@@ -36,70 +34,65 @@ class Downstream:
     AUC_original_training: Float64[Array, ""]
 
 
-def downstream(synth: Table, orig: Table, test: Table, target: str) -> Downstream:
+@metric
+def downstream(synth: Rows, orig: Rows, test: Rows, target: str) -> Downstream:
     """Predict `target` from the main effects of the other columns, in the rows that have it.
 
     The model is least squares for a number, and one logistic fit a class for a label.
     """
-    check_tables(synth, orig, test)
-    names, xp = orig.domain.names, namespace(synth, orig, test)
-    if target not in names:
+    if target not in orig.names:
         raise InputError(f"Unknown column {target!r}.")
-    index = names.index(target)
-    limits = np.where(np.arange(len(names)) == index, MAX_CLASSES, label_limit(orig))
-    tables = merge_rare((synth, orig, test), limits)
-    terms = main_effects(tables[1], np.delete(np.arange(len(names)), index).tolist())
-    n_classes = int(label_sizes(tables[1])[index])
-
-    def rows_of(table: Table) -> Rows:
-        response = xp.asarray(table.values)[index]
-        return table.values, xp.asarray(table.valid) & ~xp.isnan(response), response
-
-    *trained, (values, valid, truth) = map(rows_of, tables)
-    if not n_classes:
-        betas = xp.stack([fit_linear(terms, [rows]) for rows in trained])
-        errors = xp.where(valid, xp.asarray(predict(terms, betas, values, valid)) - truth, 0)
-        rmse = xp.sqrt(xp.square(errors).sum(axis=1) / valid.sum())
-        accuracy = auc = xp.full(2, np.nan)
-    else:
-        # Of two classes, the second tells all.
-        classes = np.arange(n_classes == 2, n_classes, dtype=float)
-        betas = [each(lambda c, r=rows: _fit(terms, r, c), classes, tables) for rows in trained]
-        shares, rmse, accuracy = _classify(terms, xp.stack(betas), values, valid, truth)
-        auc = xp.stack([_auc(xp, each, truth, valid, classes) for each in xp.asarray(shares)])
-    rmse, accuracy = xp.asarray(rmse), xp.asarray(accuracy)
+    xp, index, columns = orig.xp, orig.names.index(target), np.arange(len(orig.names))
+    limits = np.where(columns == index, MAX_CLASSES, label_limit(orig))
+    sides = [side.where(side.present(index)) for side in (synth, orig, test)]
+    *training, test = merge_rare(sides, limits)
+    terms = main_effects(training[1], np.delete(columns, index).tolist())
+    score = _classify if test.sizes[index] else _regress
+    rmse, accuracy, auc, floor = xp.array([score(terms, rows, test, index) for rows in training]).T
     # A target that follows exactly from the rest leaves only rounding error to compare.
-    floor = 1e-6 * (1 if n_classes else xp.std(xp.where(valid, truth, 0), where=valid)) + 1e-300
-    ratio = xp.maximum(rmse[0], floor) / xp.maximum(rmse[1], floor)
+    ratio = xp.divide(*xp.maximum(rmse, floor[1]))
     return Downstream(*rmse, ratio, *accuracy, *auc)  # type: ignore[call-arg]
 
 
-@jax.jit
-def _fit(terms: Terms, rows: Rows, label: Array) -> Array:
-    values, valid, response = rows
-    return fit_logistic(terms, [(values, valid, response == label)])[0]
+def _predict(terms: Terms, betas: Array, test: Rows) -> Array:
+    return test.map(lambda chunk: betas @ terms(chunk), len(terms))
 
 
-@jax.jit
-def _classify(terms: Terms, betas: Array, values: Array, valid: Array, truth: Array) -> tuple:
-    """Both models' probabilities of the fitted classes, their RMSEs and their accuracies."""
-    n_fitted = betas.shape[1]
-    scores = predict(terms, betas.reshape(-1, len(terms)), values, valid).reshape(2, n_fitted, -1)
-    if n_fitted == 1:
-        scores = jnp.concatenate([-scores, scores], axis=1)
-    shares = jax.nn.softmax(jax.nn.log_sigmoid(scores), axis=1)
-    brier = jnp.square(shares - (truth == np.arange(shares.shape[1])[:, None])).sum(axis=1) / 2
-    right = (shares.argmax(axis=1) == truth).astype(float)
-    return shares[:, -n_fitted:], jnp.sqrt(brier.mean(1, where=valid)), right.mean(1, where=valid)
+def _regress(terms: Terms, training: Rows, test: Rows, index: int) -> tuple:
+    xp, truth = test.xp, test.columns[index]
+    # In units of the truth's range no square overflows, and about its centre nothing cancels.
+    lower = truth.min(where=test.valid, initial=np.inf)
+    span = truth.max(where=test.valid, initial=-np.inf) - lower
+    unit = xp.where(span > 0, span, 1)
+
+    def response(rows: Rows) -> Array:
+        return (rows.columns[index] - lower) / unit
+
+    errors = _predict(terms, fit_linear(terms, (training, response)), test) - response(test)
+    return xp.sqrt((errors**2).mean(where=test.valid)) * unit, np.nan, np.nan, 1e-7 * unit
 
 
-def _auc(xp: Any, shares: Array, truth: Array, valid: Array, classes: np.ndarray) -> Array:
-    total = count = 0
-    for scores, label in zip(shares, classes, strict=True):
-        hits, others = valid & (truth == label), valid & (truth != label)
-        positive, negative = (xp.sort(xp.where(rows, scores, np.nan)) for rows in (hits, others))
-        beaten = sum(xp.searchsorted(negative, positive, side) for side in ("left", "right"))
-        pairs = 2.0 * hits.sum() * others.sum()
-        total += xp.where(xp.isnan(positive), 0, beaten).sum() / xp.maximum(pairs, 1)
-        count += pairs > 0
-    return total / xp.where(count, count, np.nan)
+def _classify(terms: Terms, training: Rows, test: Rows, index: int) -> tuple:
+    xp, truth, n_classes = test.xp, test.columns[index], test.sizes[index]
+
+    def fit(label: Array) -> Array:
+        return fit_logistic(terms, [(training, lambda rows: rows.columns[index] == label)])[0]
+
+    # Of two classes, the second tells all.
+    classes = np.arange(n_classes == 2, n_classes)
+    scores = _predict(terms, training.each(fit, classes), test)
+    shares = expit(xp.concatenate([-scores, scores]) if n_classes == 2 else scores)
+    shares /= shares.sum(axis=0)
+    is_class = truth == np.arange(n_classes)[:, None]
+    brier = ((shares - is_class) ** 2).sum(axis=0).mean(where=test.valid) / 2
+    accuracy = (shares.argmax(axis=0) == truth).astype(float).mean(where=test.valid)
+    aucs = test.each(lambda *of: _auc(*of, test.valid), shares[classes], is_class[classes])
+    return xp.sqrt(brier), accuracy, aucs.sum(where=aucs == aucs) / (aucs == aucs).sum(), 1e-4
+
+
+def _auc(scores: Array, is_class: Array, valid: Any) -> Array:
+    """NaN unless both the class and some other occur."""
+    xp, groups = namespace(scores), (valid & is_class, valid & ~is_class)
+    positive, negative = (xp.sort(xp.where(group, scores, np.nan)) for group in groups)
+    beaten = count_below(negative, positive) + count_below(negative, positive, "right")
+    return beaten.sum(where=positive == positive) / (2.0 * groups[0].sum() * groups[1].sum())

@@ -1,22 +1,22 @@
 """Unpenalised linear and logistic regression, by Newton's method over chunks of rows."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float64
 
-from dpsynth_jax.evaluate.running import fold_rows
-from dpsynth_jax.evaluate.terms import Terms
+from dpsynth_jax.evaluate.rows import Rows, masked, namespace, repeat
+from dpsynth_jax.evaluate.terms import Terms, gram
 
-# A table's values, its valid rows, and the response of each row.
-Rows = tuple[Array, Array, Array]
+# A table, and the function that gives the response of a chunk of its rows.
+Part = tuple[Rows, Callable[[Rows], Any]]
 MAX_STEPS = 40
 # Once a step promises no more than this for each row, the error that it leaves is as small.
 TOLERANCE = 1e-8
 DAMPING = 1e-10
+MAX_LOG_ODDS = 500
 
 
 def _solve(hessian: Array, right: Array) -> Array:
@@ -24,80 +24,72 @@ def _solve(hessian: Array, right: Array) -> Array:
 
     The intercept is spared, so that a term which is constant in these rows gets none of it.
     """
-    diagonal = jnp.diag(hessian)
-    scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 0)[:, None]
+    xp, diagonal = namespace(hessian), hessian.diagonal()
+    scale = xp.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
     damping = np.diag(DAMPING * np.append(1e-6, np.ones(len(hessian) - 1)))
-    return scale * cho_solve(cho_factor(scale * hessian * scale.T + damping), scale * right)
+    return scale * xp.linalg.solve(scale * hessian * scale.T + damping, scale * right)
 
 
 def rank(products: Float64[Array, "terms terms"]) -> Array:
     """The number of terms that are not collinear."""
-    return jnp.rint(jnp.trace(_solve(products, products)))
+    return _solve(products, products).trace().round()
 
 
-def _derivatives(terms: Terms, beta: Array, parts: Sequence[Rows], logistic: bool) -> tuple:
-    """The loss, its downhill gradient and its Hessian."""
+def fit_linear(terms: Terms, part: Part) -> Float64[Array, " terms"]:
+    rows, response = part
 
-    def add(sums: tuple, _: Array, valid: Array, values: Array, response: Array) -> tuple:
-        design = terms(values)
-        loss, fitted, weight = 0.0, 0.0, jnp.ones(len(valid))
-        if logistic:
-            score = beta @ design
-            fitted = jax.nn.sigmoid(score)
-            weight = fitted * (1 - fitted)
-            # It only guards against a step that overshoots, so 32 bits do.
-            margin = jnp.where(response, -score, score).astype(jnp.float32)
-            loss = jax.nn.softplus(margin).sum(where=valid)  # type: ignore[assignment]
-        residual, weight = jnp.where(valid, response - fitted, 0), jnp.where(valid, weight, 0)
-        return jax.tree.map(jnp.add, sums, (loss, design @ residual, (design * weight) @ design.T))
+    def sums(chunk: Rows) -> tuple:
+        design = terms(chunk)
+        return gram(design), design @ masked(chunk.valid, response(chunk))
 
-    zeros = jnp.zeros(()), jnp.zeros(len(terms)), jnp.zeros((len(terms), len(terms)))
-    sums = [fold_rows(add, zeros, valid, x, y, width=len(terms)) for x, valid, y in parts]
-    return jax.tree.map(lambda *each: sum(each), *sums)
-
-
-@jax.jit
-def fit_linear(terms: Terms, parts: Sequence[Rows]) -> Float64[Array, " terms"]:
-    _, gradient, hessian = _derivatives(terms, jnp.zeros(len(terms)), parts, logistic=False)
+    hessian, gradient = rows.sum(sums, len(terms))
     return _solve(hessian, gradient[:, None])[:, 0]
 
 
-@jax.jit
-def fit_logistic(terms: Terms, parts: Sequence[Rows]) -> tuple[Float64[Array, " terms"], Array]:
+def _derivatives(terms: Terms, beta: Array, response: Callable[[Rows], Any], chunk: Rows) -> tuple:
+    """The logistic loss, its downhill gradient and its Hessian."""
+    xp, design, sign = chunk.xp, terms(chunk), 2.0 * response(chunk) - 1
+    odds_against = xp.exp(xp.minimum(beta @ design * -sign, MAX_LOG_ODDS))
+    right = 1 / (1 + odds_against)
+    wrong = odds_against * right
+    loss, gradient = -xp.log(right).sum(where=chunk.valid), design @ (sign * wrong)
+    design *= xp.sqrt(right * wrong)
+    return loss, gradient, gram(design)
+
+
+def fit_logistic(terms: Terms, parts: Sequence[Part]) -> tuple[Float64[Array, " terms"], Array]:
     """The coefficients, and how many are free. If the classes are separable they end up large."""
-    n = sum(valid.sum() for _, valid, _ in parts)
-    share = (sum((valid & response).sum() for _, valid, response in parts) + 1e-9) / (n + 2e-9)
+    xp, n = parts[0][0].xp, sum(rows.count for rows, _ in parts)
+    hits = sum(
+        xp.broadcast_to(response(rows), len(rows)).sum(where=rows.valid) for rows, response in parts
+    )
 
     def improve(state: tuple) -> tuple:
         count, beta, step, best, _, first = state
-        loss, gradient, hessian = _derivatives(terms, beta + step, parts, logistic=True)
+        sums = [
+            rows.sum(functools.partial(_derivatives, terms, beta + step, response), len(terms))
+            for rows, response in parts
+        ]
+        loss, gradient, hessian = map(sum, zip(*sums, strict=True))
         onward = _solve(hessian, gradient[:, None])[:, 0]
-        better = (loss <= best * (1 + 1e-5)) & jnp.isfinite(onward).all()
+        better = (loss <= best * (1 + 1e-9)) & xp.isfinite(onward).all()
         return (
             count + 1,
-            jnp.where(better, beta + step, beta),
-            jnp.where(better, onward, step / 4),
-            jnp.where(better, loss, best),
+            xp.where(better, beta + step, beta),
+            xp.where(better, onward, step / 4),
+            xp.where(better, loss, best),
             better & (gradient @ onward <= TOLERANCE * n),
-            jnp.where(count == 0, hessian, first),
+            xp.where(count == 0, hessian, first),
         )
 
-    zeros = jnp.zeros(len(terms))
-    start = zeros.at[0].set(jax.scipy.special.logit(share))
-    state = 0, start, zeros, jnp.inf, False, jnp.outer(zeros, zeros)
-    _, beta, step, _, settled, first = jax.lax.while_loop(
-        lambda state: (state[0] < MAX_STEPS) & ~state[4], improve, state
+    zeros = xp.zeros(len(terms))
+    start = (np.arange(len(terms)) == 0) * xp.log((hits + 1e-9) / (n - hits + 1e-9))
+    state = 0, start, zeros, np.inf, np.False_, xp.outer(zeros, zeros)
+    _, beta, step, _, settled, first = repeat(
+        xp, lambda state: (state[0] < MAX_STEPS) & ~state[4], improve, state
     )
-    return jnp.where(settled, beta + step, beta), rank(first)
+    return xp.where(settled, beta + step, beta), rank(first)
 
 
-@jax.jit
-def predict(
-    terms: Terms, betas: Float64[Array, "models terms"], values: Array, valid: Array
-) -> Float64[Array, "models rows"]:
-    """Each model's linear predictor, up to the last valid row."""
-
-    def fill(scores: Array, start: Array, _: Array, values: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(scores, betas @ terms(values), start, axis=1)
-
-    return fold_rows(fill, jnp.zeros((len(betas), len(valid))), valid, values, width=len(terms))
+def expit(scores: Array) -> Array:
+    return 1 / (1 + namespace(scores).exp(-scores.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)))

@@ -2,103 +2,108 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float64, Int
+from jaxtyping import Array, Float64, Int
 
-from dpsynth_jax.evaluate.labels import label_sizes, most_labels
-from dpsynth_jax.evaluate.running import fold_rows
-from dpsynth_jax.pytree import pytree
-from dpsynth_jax.table import Table
-from dpsynth_jax.table.driver import apart
+from dpsynth_jax.evaluate.labels import most_labels
+from dpsynth_jax.evaluate.rows import Rows, masked
 
 MAX_LABELS, MAX_LABEL_TERMS = 100, 512
-ONE, NUMBER, LABEL, MISSING, ZERO = range(5)
-# Terms come in multiples of this, so that similar tables share a program.
-TERM_STEP = 4
+ONE, NUMBER, MISSING, LABEL = range(4)
 HEAD_ROWS = 4_096
 # No square of a product can overflow.
 MAX_SCALED = 1e60
 
 
-@pytree
+@dataclasses.dataclass(frozen=True)
 class Terms:
-    """The intercept, the numbers, and indicators of labels and of missing cells; then products.
+    """The intercept, the numbers, indicators of their missing cells and of labels; then products.
 
-    A missing number counts as its `centre`. For a label, `centre` is its index. The last term before
-    the products is always ZERO.
+    `kind` and `column` are static. A missing number counts as its `centre`, and a missing label is
+    a label. `factors` holds the two terms of each product.
     """
 
-    kind: Int[Array, " terms"]
-    column: Int[Array, " terms"]
-    centre: Float64[Array, " terms"]
-    scale: Float64[Array, " terms"]
-    factors: Int[Array, "2 products"]
+    kind: np.ndarray
+    column: np.ndarray
+    centre: Float64[Array, "numbers 1"]
+    scale: Float64[Array, "numbers 1"]
+    factors: Int[Array, "2 products"] | np.ndarray
 
     def __len__(self) -> int:
         return len(self.kind) + self.factors.shape[1]
 
-    def __call__(self, values: Float64[Array, "columns rows"]) -> Float64[Array, "terms rows"]:
-        cells = apart(_rows(values, self.column))
-        kind, centre, scale = (field[:, None] for field in (self.kind, self.centre, self.scale))
-        absent = jnp.isnan(cells)
-        flag = (kind == ONE) | (kind == LABEL) & (cells == centre) | (kind == MISSING) & absent
-        scaled = jnp.clip((cells - centre) * scale, -MAX_SCALED, MAX_SCALED)
-        main = jnp.where((kind == NUMBER) & ~absent, scaled, flag)
+    def __call__(self, rows: Rows) -> Float64[Array, "terms rows"]:
+        """A fresh array, which is zero in the rows that are not valid."""
+        xp, (numbers, missing) = rows.xp, (self.column[self.kind == k] for k in (NUMBER, MISSING))
+        labels = np.unique(self.column[self.kind == LABEL], return_counts=True)
+        blocks = [xp.ones((1, len(rows)), bool), *(rows.columns[j][None] for j in numbers)]
+        blocks += [xp.isnan(rows.columns[j])[None] for j in missing]
+        blocks += [
+            rows.columns[j] == np.arange(count, dtype=np.int32)[:, None]
+            for j, count in zip(*labels, strict=True)
+        ]
+        design = self._standardised(xp.concatenate(blocks, dtype=float), rows, missing.size > 0)
+        design = masked(rows.valid, design)
         if not self.factors.size:
-            return main
-        left, right = (apart(_rows(main, factor)) for factor in self.factors)
-        return jnp.concatenate([main, left * right])
+            return design
+        products = design[self.factors[0]]
+        products *= design[self.factors[1]]
+        return xp.concatenate([design, products])
 
-    def with_products(self, factors: Int[Array, "2 products"]) -> "Terms":
+    def _standardised(self, design: Any, rows: Rows, has_missing: bool) -> Array:
+        numbers = design[1 : 1 + len(self.centre)]
+        numbers -= self.centre
+        numbers *= self.scale
+        if rows.xp is not np:
+            tamed = rows.xp.nan_to_num(numbers).clip(-MAX_SCALED, MAX_SCALED)
+            return design.at[1 : 1 + len(numbers)].set(tamed)
+        if has_missing:
+            numbers[np.isnan(numbers)] = 0
+        if rows.largest * self.scale.max(initial=0) > MAX_SCALED:
+            numbers.clip(-MAX_SCALED, MAX_SCALED, out=numbers)
+        return design
+
+    def with_products(self, factors: Any) -> "Terms":
         return dataclasses.replace(self, factors=factors)
 
 
-def _rows(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def label_limit(table: Table) -> int:
+def label_limit(rows: Rows) -> int:
     """The most labels that a column may have in a model."""
-    fitting = most_labels(label_sizes(table), lambda sizes: sizes.sum() <= MAX_LABEL_TERMS)
-    return min(fitting, MAX_LABELS)
+    return min(most_labels(rows.sizes, lambda sizes: sizes.sum() <= MAX_LABEL_TERMS), MAX_LABELS)
 
 
-def main_effects(table: Table, columns: Sequence[int] | None = None) -> Terms:
-    """Terms of the given columns, or of all. Their `kind` and `column` are NumPy's, not traced."""
-    shapes, listed = table.domain.shapes, [(ONE, 0, 0)]
-    for index in range(len(shapes)) if columns is None else columns:
-        if shapes[index].labelled:
-            listed += [(LABEL, index, label) for label in range(shapes[index].size or 0)]
-        else:
-            listed.append((NUMBER, index, 0))
-        listed += [(MISSING, index, 0)] * shapes[index].nullable
-    listed += [(ZERO, 0, 0)] * (TERM_STEP - len(listed) % TERM_STEP)
-    kind, column, label = np.array(listed, np.int32).T
-    centre, scale = _standardise(table.values, table.valid, kind, column, label)
-    return Terms(kind, column, centre, scale, np.zeros((2, 0), np.int32))  # type: ignore[arg-type]
+def main_effects(rows: Rows, columns: Sequence[int] | None = None) -> Terms:
+    """Terms of the given columns, or of all."""
+    columns = range(len(rows.sizes)) if columns is None else columns
+    numbers = [j for j in columns if not rows.sizes[j]]
+    listed = [(ONE, -1), *((NUMBER, j) for j in numbers)]
+    listed += [(MISSING, j) for j in numbers if rows.nullable[j]]
+    for j in filter(rows.sizes.__getitem__, columns):
+        listed += [(LABEL, j)] * (rows.sizes[j] + rows.nullable[j])
+    kind, column = np.array(listed).T
+    return Terms(kind, column, *_standardise(rows, numbers), np.zeros((2, 0), int))
 
 
-@jax.jit
-def _standardise(values: Array, valid: Array, kind: Array, column: Array, label: Array) -> tuple:
+def _standardise(rows: Rows, numbers: list[int]) -> tuple[Array, Array]:
     """A rough centre and scale keep sums of products well conditioned, and change no fit."""
-    step = -(-len(valid) // HEAD_ROWS)
-    some = jnp.where(valid[::step], values[:, ::step], jnp.nan)
-    lower, upper = jnp.nanmin(some, axis=1), jnp.nanmax(some, axis=1)
+    xp, step = rows.xp, -(-len(rows) // HEAD_ROWS)
+    if not numbers:
+        return xp.zeros((0, 1)), xp.zeros((0, 1))
+    some = xp.stack([masked(rows.valid, rows.columns[j], np.nan)[::step] for j in numbers])
+    over = {"axis": 1, "where": some == some, "keepdims": True}
+    lower, upper = some.min(initial=np.inf, **over), some.max(initial=-np.inf, **over)
+    mean = some.sum(**over) / (some == some).sum(axis=1, keepdims=True)
     # Clipping makes the centre of a constant column exact.
-    centre = jnp.nan_to_num(jnp.clip(jnp.nanmean(some, axis=1), lower, upper))
-    scale = jnp.where(upper - lower > 1e-300, 1 / (upper - lower), 1)
-    return jnp.where(kind == NUMBER, centre[column], label), scale[column]
+    centre = xp.where(lower <= upper, mean.clip(lower, upper), 0)
+    return centre, xp.where(upper - lower > 1e-300, 1 / (upper - lower), 1)
 
 
-@jax.jit
-def cross_products(terms: Terms, values: Array, valid: Bool[Array, " rows"]) -> Array:
+def gram(design: Float64[Array, "terms rows"]) -> Float64[Array, "terms terms"]:
+    return design @ design.T
+
+
+def cross_products(terms: Terms, rows: Rows) -> Float64[Array, "terms terms"]:
     """The sum over rows of the product of each pair of terms."""
-
-    def add(sums: Array, _: Array, valid: Array, values: Array) -> Array:
-        design = jnp.where(valid, terms(values), 0)
-        return sums + design @ design.T
-
-    return fold_rows(add, jnp.zeros((len(terms), len(terms))), valid, values, width=len(terms))
+    return rows.sum(lambda chunk: gram(terms(chunk)), len(terms))

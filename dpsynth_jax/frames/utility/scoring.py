@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 from dpsynth_jax import evaluate
+from dpsynth_jax.compiling import SMALL_CELLS
 from dpsynth_jax.errors import InputError
+from dpsynth_jax.evaluate.marginals import MAX_MARGINALS
+from dpsynth_jax.evaluate.rows import Rows
 from dpsynth_jax.frames.pairing import Pairing
 from dpsynth_jax.frames.shared_column import ROLES, SharedColumn
 from dpsynth_jax.frames.utility.results import (
@@ -19,28 +22,27 @@ from dpsynth_jax.frames.utility.results import (
     MultivariateScores,
     PropensityScores,
 )
-from dpsynth_jax.table import Table
 from dpsynth_jax.table.column import TIMES
-from dpsynth_jax.table.encoding import in_threads
 
 
-def missing_cells(column: SharedColumn, side: int) -> np.ndarray:
-    cells = column.sides[side]
-    return cells == len(column.labels) if column.labelled else np.isnan(cells)
+def _has_missing(column: SharedColumn) -> bool:
+    greatest = np.max([side.max() for side in column.sides])
+    return bool(greatest == len(column.labels) if column.labelled else np.isnan(greatest))
 
 
-def with_rows(pairing: Pairing, *picks: tuple[int, Any]) -> Pairing:
-    """A pairing of these rows of these sides."""
+def _on_accelerator(sides: Sequence[Rows]) -> bool:
+    """Only a large table is worth compiling for."""
+    cells = sum(map(len, sides)) * len(sides[0].columns)
+    return cells > SMALL_CELLS and jax.default_backend() != "cpu"
 
-    def pick(column: SharedColumn) -> SharedColumn:
-        return dataclasses.replace(column, sides=tuple(column.sides[s][rows] for s, rows in picks))
 
-    columns = in_threads(pick, pairing.columns.values())
-    return dataclasses.replace(pairing, columns=dict(zip(pairing.columns, columns, strict=True)))
+def _run(metric: Any, sides: Sequence[Rows], *options: Any) -> Any:
+    placed = [side.on_device() for side in sides] if _on_accelerator(sides) else sides
+    return jax.device_get(metric(*placed, *options))
 
 
 def _fields(scores: Any) -> dict[str, Any]:
-    return {name: v if v.ndim else float(v) for name, v in vars(jax.device_get(scores)).items()}
+    return {name: v if np.ndim(v) else float(v) for name, v in vars(scores).items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,17 +52,24 @@ class Scorer:
     pairing: Pairing
 
     @functools.cached_property
-    def tables(self) -> Sequence[Table]:
+    def sides(self) -> list[Rows]:
         """Only a column with missing cells is nullable, which spares a model's other terms."""
-        tables, sides = self.pairing.tables(), range(len(self.pairing.sizes))
-        shapes = tuple(
-            dataclasses.replace(shape, nullable=any(missing_cells(column, s).any() for s in sides))
-            for shape, column in zip(
-                tables[0].domain.shapes, self.pairing.columns.values(), strict=True
-            )
-        )
-        domain = dataclasses.replace(tables[0].domain, shapes=shapes)
-        return [dataclasses.replace(table, domain=domain) for table in tables]
+        columns = list(self.pairing.columns.values())
+        # A column with no label at all still needs a size, by which it is known to hold labels.
+        columns = [
+            dataclasses.replace(c, labels=("",), sides=tuple(side + 1 for side in c.sides))
+            if c.labelled and not c.labels
+            else c
+            for c in columns
+        ]
+        sizes = tuple(len(column.labels) for column in columns)
+        largest = float(np.abs([column.limits for column in columns]).max())
+        sides = [
+            Rows(cells, True, tuple(self.names), sizes, (), largest)
+            for cells in zip(*(column.sides for column in columns), strict=True)
+        ]
+        nullable = tuple(sides[1].side_by_side(_has_missing, columns))
+        return [dataclasses.replace(side, nullable=nullable) for side in sides]
 
     @property
     def names(self) -> list[str]:
@@ -71,7 +80,7 @@ class Scorer:
         return {"only_synth": self.pairing.only_synth, "only_orig": self.pairing.only_orig}
 
     def univariate(self) -> pd.DataFrame:
-        scores = _fields(evaluate.univariate(*self.tables[:2]))
+        scores = _fields(_run(evaluate.univariate, self.sides[:2]))
         kinds = [column.kind for column in self.pairing.columns.values()]
         # The mean of a time is counted from 1970, so its relative error says nothing.
         scores["mean_rel_err"] = np.where(np.isin(kinds, TIMES), np.nan, scores["mean_rel_err"])
@@ -83,8 +92,10 @@ class Scorer:
                 )
         return pd.concat(tables, ignore_index=True)
 
-    def marginals(self, ways: Sequence[int] = (1, 2, 3), **options: int) -> MarginalScores:
-        scores = jax.device_get(evaluate.total_variation(*self.tables[:2], ways, **options))
+    def marginals(
+        self, ways: Sequence[int] = (1, 2, 3), most: int = MAX_MARGINALS
+    ) -> MarginalScores:
+        scores = _run(evaluate.total_variation, self.sides[:2], ways, most)
         if not scores:
             raise InputError(f"The tables share too few columns for a {min(ways)}-way marginal.")
         names = np.array(self.names, object)
@@ -104,13 +115,13 @@ class Scorer:
         return MarginalScores(tv1, tv2, tv3, floor1, floor2, floor3, each, **self.unpaired)
 
     def multivariate(self) -> MultivariateScores:
-        scores = _fields(evaluate.multivariate(*self.tables[:2]))
+        scores = _fields(_run(evaluate.multivariate, self.sides[:2]))
         for name in ("association_synth", "association_orig"):
             scores[name] = pd.DataFrame(scores[name], self.names, self.names)
         return MultivariateScores(**scores, **self.unpaired)
 
     def propensity(self, interactions: bool = False) -> PropensityScores:
-        scores = _fields(evaluate.propensity(*self.tables[:2], interactions))
+        scores = _fields(_run(evaluate.propensity, self.sides[:2], bool(interactions)))
         scores["degrees_of_freedom"] = int(scores["degrees_of_freedom"])
         model = "squares and interactions" if interactions else "main effects"
         return PropensityScores(model, **scores, **self.unpaired)
@@ -122,26 +133,20 @@ class Scorer:
         self, target_var: Any, test_prop: float = 0.2, seed: int = 0
     ) -> DownstreamScores:
         """Test on the holdout or, if there is none, on a random share of the original's rows."""
-        (target,), sizes = self.pairing.names([target_var]), self.pairing.sizes
-        scorer, tested_on = self, "the holdout"
-        if len(sizes) == 2:
-            usable = np.flatnonzero(~missing_cells(self.pairing.columns[target], 1))
-            if len(usable) < 2:
+        (target,), sides, tested_on = self.pairing.names([target_var]), self.sides, "the holdout"
+        index = self.names.index(target)
+        for side, role in zip(sides, ROLES, strict=False):
+            if not side.present(index).any():
+                raise InputError(f"The target {target!r} is all missing in the {role} table.")
+        if len(sides) == 2:
+            synth, orig = sides
+            if len(usable := np.flatnonzero(orig.present(index))) < 2:
                 raise InputError(f"The original table has fewer than 2 rows with a {target!r}.")
             n_test = int(np.clip(round(test_prop * len(usable)), 1, len(usable) - 1))
-            held = np.zeros(sizes[1], bool)
+            held = np.zeros(len(orig), bool)
             held[np.random.default_rng(seed).choice(usable, n_test, False, shuffle=False)] = True
-            picks = (0, slice(None)), (1, slice(None)), (1, np.flatnonzero(held))
-            scorer = Scorer(with_rows(self.pairing, *picks))
+            sides = [synth, orig.where(~held), orig.where(held)]
             tested_on = f"{n_test:,} of the original's rows"
-        column = scorer.pairing.columns[target]
-        for side, role in enumerate(ROLES):
-            if missing_cells(column, side).all():
-                raise InputError(f"The target {target!r} is all missing in the {role} table.")
-        synth, orig, test = scorer.tables
-        if len(sizes) == 2:
-            kept = np.pad(~held, (0, len(orig.valid) - len(held)))
-            orig = dataclasses.replace(orig, valid=jax.device_put(kept))
-        scores = _fields(evaluate.downstream(synth, orig, test, target))
-        task = "classification" if column.labelled else "regression"
+        scores = _fields(_run(evaluate.downstream, sides, target))
+        task = "classification" if sides[0].sizes[index] else "regression"
         return DownstreamScores(target, task, tested_on, **scores, **self.unpaired)
