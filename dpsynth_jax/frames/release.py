@@ -1,25 +1,25 @@
-"""What every synthesizer's front door does: check, charge, learn the schema, fit and sample."""
+"""What every synthesizer's front door does: check, read, charge, learn the schema and fit."""
 
 import dataclasses
-import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any, TypedDict, TypeVar
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 
-from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import InputError, ReleaseWarning, check_count
-from dpsynth_jax.frames.result import MAX_ROWS, Synthesis
+from dpsynth_jax.frames.intake import Intake, SchemaLike, TableLike
+from dpsynth_jax.frames.result import ByArea, Synthesis, SyntheticRows
+from dpsynth_jax.frames.terminal import show
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import (
     Cost,
     KeyLike,
     Neighbours,
     PrivacyReport,
+    Step,
     as_key,
     is_secure,
     steps_of,
@@ -28,14 +28,17 @@ from dpsynth_jax.privacy import (
 from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.privacy.keys import subkey
-from dpsynth_jax.privacy.ledger import Budget, charged
+from dpsynth_jax.privacy.ledger import BudgetLike, charged, ensure_affordable
+from dpsynth_jax.synth import areas
 from dpsynth_jax.synth.columns import MISSING, Columns, check_bins
 from dpsynth_jax.table import Column, Schema, Table
-from dpsynth_jax.table.discovery.learn import learn, may_need_labels
-from dpsynth_jax.table.encoding import read_frame
+from dpsynth_jax.table.discovery.learn import learn
+from dpsynth_jax.table.records import may_need_labels
+from dpsynth_jax.table.roles import weight_unit
+from dpsynth_jax.table.rows import MAX_ROWS
+from dpsynth_jax.table.streaming import driven
 
 Result = TypeVar("Result", bound=Synthesis)
-SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike | None
 # The complete schema comes last, for options that name labels or values.
 Fit = Callable[[Array, Table, Cost, Neighbours, Schema], Any]
 
@@ -46,13 +49,14 @@ class Common(TypedDict, total=False):
     schema: SchemaLike
     key: KeyLike
     neighbours: str
-    budget: Budget | None
+    budget: BudgetLike | None
     rho: float | None
-
-
-def public_cells(table: Table, neighbours: Neighbours) -> int:
-    """The choice of compiler can show in the last bits, so a private size must not make it."""
-    return 0 if neighbours.hides_row_count else table.values.size
+    person: Hashable
+    max_rows: int | None
+    weights: Hashable
+    max_weight: float | None
+    by: Hashable
+    chunk_rows: int | None
 
 
 def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:
@@ -61,7 +65,7 @@ def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
         table = dataclasses.replace(table, domain=table.domain.loosened())
-        compiled = for_size(spend, public_cells(table, neighbours), "neighbours", "n_bins")
+        compiled = driven(spend, table, neighbours, "neighbours", "n_bins")
         return compiled(key, table, cost, neighbours, n_bins)
 
     return fit
@@ -102,63 +106,99 @@ def _settle_missing(schema: Schema, declared: dict[str, Column], fitted: Columns
     return Schema(columns)
 
 
+def _with_thresholding(steps: list[Step], delta: float) -> list[Step]:
+    """It counts even if the vote found no categories, since it might have."""
+    place = max((i for i, step in enumerate(steps) if step.measured == "categories"), default=0)
+    return [dataclasses.replace(s, delta=delta) if i == place else s for i, s in enumerate(steps)]
+
+
+def _fit_with_areas(
+    key: Array, fit: Fit, sample: Any, intake: Intake, table: Table, curator: Curator, schema: Schema
+) -> tuple[Any, areas.Areas]:
+    """The national model, and on top of it a model for each area."""
+    n_areas, neighbours, n_rows = intake.n_areas, intake.neighbours, curator.n_rows
+    areas.check_size(table.domain.shapes, n_areas)
+    cost = curator.remaining
+    share = np.float64(areas.national_share(n_rows, n_areas, cost, curator.neighbours))
+    national = dataclasses.replace(table, areas=None)
+    model = fit(subkey(key, "fit"), national, cost * share, neighbours, schema)
+    spend = driven(areas.spend, table, neighbours, "neighbours", "n_areas", "sample")
+    left = cost * (1 - share)
+    return model, spend(subkey(key, "areas"), table, model, left, neighbours, n_areas, sample)
+
+
 @with_x64
 def release(
     result_type: type[Result],
     fit: Fit,
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None,
     epsilon: float,
     delta: float,
     *,
-    check: Callable[[dict[str, Column]], None] | None = None,
-    schema: SchemaLike = None,
+    check: Callable[[Intake], None] = lambda intake: None,
     key: KeyLike = None,
-    neighbours: str = "replace",
-    budget: Budget | None = None,
+    budget: BudgetLike | None = None,
     rho: float | None = None,
+    **reading: Any,
 ) -> Result:
-    """Make one release. `check` may refuse the declared columns before anything is spent."""
-    pure = result_type.pure and rho is None
-    check_delta(delta, allow_zero=pure)
-    if n_synth is not None:
-        check_count("n_synth", n_synth, 0, MAX_ROWS)
-    total_cost(epsilon, delta, rho, pure=pure)
-    relation, key = Neighbours(neighbours), as_key(key)
-    cells = read_frame(data)
-    declared = Schema.coerce(schema).for_table(cells)
-    if not len(data) and not relation.hides_row_count:
-        raise InputError("The table has no rows.")
-    if check is not None:
-        check(declared)
-    thresholding = _thresholding_delta(declared, float(delta), pure)
-    total = total_cost(epsilon, float(delta) - thresholding, rho, pure=pure)
+    """Make one release. `check` may refuse on public facts, before anything is spent."""
+    hosts = Intake.hosts_for(data)
+    with hosts.failing_together():
+        pure = result_type.pure and rho is None
+        check_delta(delta, allow_zero=pure)
+        if n_synth is not None:
+            check_count("n_synth", n_synth, 0, MAX_ROWS)
+        total_cost(epsilon, delta, rho, pure=pure)
+        intake, key = Intake.of(data, **reading), as_key(key)
+        check(intake)
+        roles, neighbours = intake.roles, intake.neighbours
+        thresholding = _thresholding_delta(intake.declared, float(delta), pure)
+        total = total_cost(epsilon, float(delta) - thresholding, rho, pure=pure)
+        request: dict[str, Any] = {
+            "epsilon": epsilon if rho is None else None,
+            "delta": thresholding if pure else delta,
+            "rho": float(total.rho),
+            "thresholding_delta": thresholding,
+            "neighbours": neighbours.relation,
+            "unit": roles.person or "row",
+            "description": result_type.method,
+        }
+        hosts.require_same([request, n_synth, is_secure(key), *intake.settings], "arguments")
+        budget = budget if hosts.leads else None
+        ensure_affordable(budget, **request)
 
-    with charged(
-        budget,
-        epsilon=epsilon if rho is None else None,
-        delta=thresholding if pure else delta,
-        rho=float(total.rho),
-        thresholding_delta=thresholding,
-        neighbours=neighbours,
-        description=result_type.method,
-    ) as settle:
-        curator = Curator(subkey(key, "discovery"), total, relation, len(data))
-        learned = learn(cells, declared, curator, thresholding)
-        complete = Schema(learned.columns)
-        model = fit(subkey(key, "fit"), learned.table, curator.remaining, relation, complete)
-        fitted = jax.device_get(model.columns)
+        with intake.read() as (records, block_rows):
+            if intake.n_rows is None and not neighbours.hides_row_count:
+                check(dataclasses.replace(intake, n_rows=records.n_rows))
+            show("Fitting")
+            with charged(budget, **request) as settle:
+                each_once = roles.unweighted(neighbours.relation)
+                curator = Curator(subkey(key, "discovery"), total, each_once, records.n_rows, hosts)
+                learned = learn(records, intake.declared, curator, thresholding, block_rows)
+                table, complete, local = learned.table, Schema(learned.columns), None
+                if roles.by is None:
+                    model = fit(subkey(key, "fit"), table, curator.remaining, neighbours, complete)
+                else:
+                    sample = result_type.sample_table
+                    model, local = _fit_with_areas(key, fit, sample, intake, table, curator, complete)
+                spending = model.spending | (local.spending if local else {})
+                steps = curator.steps + steps_of(jax.device_get(spending))
+                steps = _with_thresholding(steps, thresholding)
+                report = PrivacyReport.from_steps(steps, delta, neighbours, not is_secure(key))
+                report = dataclasses.replace(report, max_weight=roles.max_weight)
+                settle(report)
+        rows_key = hosts.from_leader(subkey(key, "rows"))
 
-        steps = curator.steps + steps_of(jax.device_get(model.spending))
-        if thresholding:
-            # It counts even if the vote found no categories, since it might have.
-            place = max((i for i, s in enumerate(steps) if s.measured == "categories"), default=0)
-            steps[place] = dataclasses.replace(steps[place], delta=thresholding)
-        report = PrivacyReport.from_steps(steps, delta, relation, not is_secure(key))
-        settle(report)
-
-    complete, storage = _settle_missing(complete, declared, fitted), learned.storage
-    del learned, cells  # Free the confidential rows before making as many synthetic ones.
-    n_rows = int(np.rint(fitted.n_rows)) if n_synth is None else n_synth
-    values = result_type.draw(subkey(key, "rows"), model, n_rows)
-    return result_type(model, complete, storage, data.columns.copy(), report, values)
+    fitted = jax.device_get(model.columns)
+    if n_synth is None:
+        n_synth = min(int(np.rint(fitted.n_rows * weight_unit(roles.max_weight))), MAX_ROWS)
+    return result_type(
+        model,
+        _settle_missing(complete, intake.declared, fitted),
+        learned.storage,
+        intake.labels,
+        report,
+        SyntheticRows(n_synth, rows_key, hosts=hosts),
+        by=local and ByArea(local, *intake.area_column),
+    )

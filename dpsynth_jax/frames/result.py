@@ -4,7 +4,10 @@ import abc
 import dataclasses
 import functools
 import html
+import itertools
 import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
@@ -13,32 +16,61 @@ import pandas as pd
 from jaxtyping import Array
 
 from dpsynth_jax.compiling import for_size
-from dpsynth_jax.errors import check_count
+from dpsynth_jax.errors import InputError, check_count
+from dpsynth_jax.hosts import ALONE, Hosts
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, PrivacyReport, as_key
 from dpsynth_jax.privacy.keys import subkey
+from dpsynth_jax.synth import areas
 from dpsynth_jax.synth.columns import Columns
-from dpsynth_jax.table import Schema, Table
+from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.conditions import Condition
-from dpsynth_jax.table.decoding import decode, natural_storage
-from dpsynth_jax.table.encoding import in_threads
-from dpsynth_jax.table.rows import padded_size
+from dpsynth_jax.table.decoding import Decoder, decode, decode_typed, natural_storage
+from dpsynth_jax.table.roles import weight_unit
+from dpsynth_jax.table.rows import MAX_ROWS, padded_size
 from dpsynth_jax.table.storage import Storage
+from dpsynth_jax.threads import in_threads, in_turn, usable_cores
 
 if TYPE_CHECKING:
     from dpsynth_jax.frames.inference import Inference
 
-MAX_ROWS = 2**31 - 1
 BLOCK_CELLS = 2**21
+SHORT_BLOCK = 2**16
+THREADED_CELLS, SAVED_CELLS = 2**21, 2**26
 PREVIEW_ROWS = 5
+
+
+@dataclasses.dataclass(eq=False)
+class SyntheticRows:
+    """A release's own rows. They follow from `key`, and are drawn only when they are wanted.
+
+    `hosts` made the release together, and so write it together.
+    """
+
+    count: int
+    key: Array
+    values: np.ndarray | None = None
+    hosts: Hosts = ALONE
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ByArea:
+    """The areas' models, and the column that lists them, which comes at `place` in the output."""
+
+    models: areas.Areas
+    label: Any
+    place: int
+    column: Column
+    storage: Storage
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Synthesis(abc.ABC):
     """One release. Using it costs no more privacy.
 
-    `model` is the array layer's, and `schema` includes what was learned. Everything is public or
-    noised except `report`, which reads the real rows and is never saved or printed with it.
+    `model` is the array layer's, and `schema` includes what was learned. With `by`, they describe
+    the nation, without the column of areas. Everything is public or noised except `report`, which
+    reads the real rows and is never saved or printed with it.
     """
 
     method: ClassVar[str]
@@ -49,53 +81,122 @@ class Synthesis(abc.ABC):
     storage: dict[str, Storage]
     column_labels: pd.Index
     privacy_report: PrivacyReport
-    encoded_rows: np.ndarray
+    rows: SyntheticRows
     rules: tuple = ()
     report: Any = None
+    by: ByArea | None = None
 
     @staticmethod
     @abc.abstractmethod
     def sample_table(key: Array, model: Any, n: int) -> Table:
         """The array layer's `sample`."""
 
-    @classmethod
-    def draw(cls, key: Array, model: Any, n_rows: int) -> np.ndarray:
-        """Encoded rows, drawn in blocks so that few sizes are ever compiled."""
-        n_columns = len(model.columns.domain.shapes)
-        largest = max(2 ** (BLOCK_CELLS // n_columns).bit_length() // 2, padded_size(2**16))
-        block = largest if n_rows > 2**16 else padded_size(n_rows)
-        values = np.empty((n_columns, n_rows))
-        sample = for_size(cls.sample_table, n_columns * n_rows, "n")
+    def _draw(self, key: Array, size: int, n_rows: int) -> np.ndarray:
+        """One block of `size` national rows, toward `n_rows` in all."""
+        sample = for_size(self.sample_table, len(self.schema) * n_rows, "n")
+        return np.asarray(sample(key, self.model, size).values)
+
+    def _broken(self, values: np.ndarray) -> np.ndarray:
+        """Which rows break a rule."""
+        return np.zeros(values.shape[1], bool)
+
+    @with_x64
+    def _blocks(self, rows: SyntheticRows, finish: Callable[[int, np.ndarray], Any]) -> Iterator:
+        """`finish(start, values)` for each of this host's blocks of encoded rows, in order.
+
+        Few sizes of block are ever compiled. An area comes as one more column, the last.
+        """
+        longest = max(2 ** (BLOCK_CELLS // len(self.schema)).bit_length() // 2, SHORT_BLOCK)
+        size = longest if rows.count > SHORT_BLOCK else padded_size(rows.count)
+        ends = self.by and np.cumsum(np.asarray(areas.allot(self.by.models, rows.count)))
+        devices = jax.local_devices()
 
         @with_x64
-        def fill(start: int) -> None:
-            rows = sample(subkey(key, str(start)), model, block).values
-            values[:, start : start + block] = np.asarray(rows)[:, : n_rows - start]
+        def block(index: int) -> Any:
+            start = index * size
+            with jax.default_device(devices[index % len(devices)]):
+                key = subkey(rows.key, str(start))
+                if self.by is None:
+                    values = self._draw(key, size, rows.count)
+                else:
+                    area = np.searchsorted(ends, start + np.arange(size), "right").astype(np.int32)
+                    pool = self._draw(subkey(key, "pool"), areas.n_candidates(size), rows.count)
+                    values = areas.lawful_rows(key, pool, self.by.models, area, self._broken)
+                    values = np.vstack([values, area])
+            return finish(start, values[:, : rows.count - start])
 
-        starts = range(0, n_rows, block)
-        for start in starts[:1]:
-            fill(start)  # Alone, so that it compiles once.
-        in_threads(fill, starts[1:])
-        return values
+        indices = rows.hosts.share(-(-rows.count // size))
+        # The first block runs alone, so that it compiles once.
+        threads = max(usable_cores(), len(devices))
+        return itertools.chain(map(block, indices[:1]), in_turn(block, indices[1:], threads))
 
-    def _frame(self, values: np.ndarray, storage: dict[str, Storage]) -> pd.DataFrame:
-        series = in_threads(decode, values, self.schema.values(), storage.values())
+    def _encoded(self, rows: SyntheticRows) -> np.ndarray:
+        if rows.values is None:
+            values = np.empty((len(self.schema) + bool(self.by), rows.count))
+
+            def place(start: int, block: np.ndarray) -> None:
+                values[:, start : start + block.shape[1]] = block
+
+            list(self._blocks(dataclasses.replace(rows, hosts=ALONE), place))
+            rows.values = values
+        return rows.values
+
+    @property
+    def encoded_rows(self) -> np.ndarray:
+        return self._encoded(self.rows)
+
+    def _frame(self, values: np.ndarray, decoder: Decoder = decode) -> pd.DataFrame:
+        described = list(zip(self.schema.values(), self.storage.values(), strict=True))
+        labels, rows = self.column_labels, list(values)
+        if self.by is not None:
+            described.insert(self.by.place, (self.by.column, self.by.storage))
+            rows.insert(self.by.place, rows.pop())
+            labels = labels.insert(self.by.place, self.by.label)
+        each = in_threads if values.size > THREADED_CELLS else map
+        series = each(lambda row, pair: decoder(row, *pair), rows, described)
         frame = pd.DataFrame(dict(enumerate(series)), copy=False)
-        frame.columns = self.column_labels
+        frame.columns = labels
         return frame
 
     @functools.cached_property
     def synthetic_data(self) -> pd.DataFrame:
         """The synthetic rows, with the input's columns, order and storage types."""
-        return self._frame(self.encoded_rows, self.storage)
+        return self._frame(self.encoded_rows)
 
     def typed_data(self) -> pd.DataFrame:
         """The same rows, with text columns as the numbers, dates or categories that they hold."""
-        storage = {
-            name: natural_storage(self.schema[name]) if stored.is_text else stored
-            for name, stored in self.storage.items()
-        }
-        return self._frame(self.encoded_rows, storage)
+        return self._frame(self.encoded_rows, decode_typed)
+
+    def head(self, n: int = PREVIEW_ROWS) -> pd.DataFrame:
+        """The first of the synthetic rows, without drawing all of a large table."""
+        if self.rows.values is not None or not 0 < n <= SHORT_BLOCK < self.rows.count:
+            return self._frame(self.encoded_rows[:, :n])
+        blocks = self._blocks(dataclasses.replace(self.rows, hosts=ALONE), lambda _, block: block)
+        return self._frame(next(blocks)[:, :n])
+
+    def write(self, path: str | os.PathLike, n: int | None = None, key: KeyLike = None) -> None:
+        """Write the synthetic rows to a CSV or Parquet file, block by block, in bounded memory.
+
+        With `n` or `key`, they are fresh rows, as from `sample`.
+        """
+        from dpsynth_jax.frames.writing import write_rows
+
+        rows = self.rows
+        if n is not None or key is not None:
+            rows = self._fresh(rows.count if n is None else n, key)
+        write_rows(self, dataclasses.replace(rows, hosts=self.rows.hosts), Path(path))
+
+    def _fresh(self, n: int, key: KeyLike) -> SyntheticRows:
+        check_count("n", n, 0, MAX_ROWS)
+        return SyntheticRows(n, subkey(as_key(key), "sample"))
+
+    @property
+    def area_sizes(self) -> pd.Series:
+        """The noised number of rows, or their total weight, in each area of `by`."""
+        if self.by is None:
+            raise InputError("This release was made without by=, so it has no areas.")
+        sizes = np.asarray(self.by.models.sizes) * weight_unit(self.privacy_report.max_weight)
+        return pd.Series(sizes, pd.Index(self.by.column.categories or (), name=self.by.label))
 
     @property
     def epsilon(self) -> float:
@@ -149,12 +250,9 @@ class Synthesis(abc.ABC):
             tables[label] = pd.DataFrame(table | {"share": shares / shares.sum()})
         return tables
 
-    @with_x64
     def sample(self, n: int, key: KeyLike = None) -> pd.DataFrame:
         """`n` fresh rows from the fitted model."""
-        check_count("n", n, 0, MAX_ROWS)
-        values = self.draw(subkey(as_key(key), "sample"), self.model, n)
-        return self._frame(values, self.storage)
+        return self._frame(self._encoded(self._fresh(n, key)))
 
     @with_x64
     def infer(
@@ -173,24 +271,29 @@ class Synthesis(abc.ABC):
         """
         from dpsynth_jax.frames.questions import infer
 
+        if self.privacy_report.max_rows or self.privacy_report.max_weight:
+            raise InputError(
+                "infer cannot give a valid interval for a release with person= or weights=: its "
+                "model is of independent rows that count once each."
+            )
         return infer(self, event, given, versus, **options)
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write the release to one file, which `dpsynth_jax.load` reads back."""
+    def save(self, path: str | os.PathLike, *, rows: bool | None = None) -> None:
+        """Write the release to one file, which `dpsynth_jax.load` reads back.
+
+        Without `rows`, the default past SAVED_CELLS cells, it holds only the means to draw them.
+        """
         from dpsynth_jax.frames.saving import save
 
-        save(self, path)
+        save(self, path, self.rows.count * len(self.schema) <= SAVED_CELLS if rows is None else rows)
 
     def _title(self) -> str:
-        n_columns, n_rows = self.encoded_rows.shape
+        n_columns, n_rows = len(self.schema) + bool(self.by), self.rows.count
         return f"Synthetic table ({self.method}): {n_rows:,} rows, {n_columns:,} columns"
 
-    def _preview(self) -> pd.DataFrame:
-        return self._frame(self.encoded_rows[:, :PREVIEW_ROWS], self.storage)
-
     def __repr__(self) -> str:
-        return f"{self._title()}\n\n{self._preview()}\n\n{self.privacy_report}"
+        return f"{self._title()}\n\n{self.head()}\n\n{self.privacy_report}"
 
     def _repr_html_(self) -> str:
         report = html.escape(str(self.privacy_report))
-        return f"<p><b>{self._title()}</b></p>{self._preview().to_html()}<pre>{report}</pre>"
+        return f"<p><b>{self._title()}</b></p>{self.head().to_html()}<pre>{report}</pre>"

@@ -1,7 +1,7 @@
 """Encoded numbers back to pandas columns, in a given storage type or the natural one."""
 
 import decimal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from dpsynth_jax.table import text
 from dpsynth_jax.table.column import TIMES, Column, Label
 from dpsynth_jax.table.storage import Storage
 
+Decoder = Callable[[np.ndarray, Column, Storage], pd.Series]
 NATURAL = {"real": "float64", "date": "datetime64[s]", "datetime": "datetime64[us]"}
 
 
@@ -62,6 +63,11 @@ def decode(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
         categorical = series.infer_objects().astype("category")
         return categorical.cat.as_ordered() if storage.ordered else categorical
     return series.fillna(column.missing) if column.missing and storage.is_text else series
+
+
+def decode_typed(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
+    """`decode`, with a text column as the numbers, dates or categories that it holds."""
+    return decode(values, column, natural_storage(column) if storage.is_text else storage)
 
 
 def _with_missing(dtype: Any) -> Any:

@@ -114,9 +114,11 @@ class Cells(Spelled):
             )
 
     def take(self, rows: np.ndarray | slice) -> Spelled:
-        # Numbers that are no labels need never be spelled.
-        is_typed = self.storage.kind and not isinstance(rows, slice)
-        return Cells(self.series.iloc[rows], self.storage) if is_typed else super().take(rows)
+        return Cells(self.series.iloc[rows], self.storage)
+
+    def spelled(self) -> Spelled:
+        """Without the series, and so small enough to keep."""
+        return super().take(slice(None))
 
     def _objects(self) -> tuple[np.ndarray | slice, Iterable]:
         """Python values, and each row's index among them; -1 is a missing cell."""

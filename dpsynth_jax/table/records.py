@@ -71,7 +71,7 @@ class Records:
                 return identifiers(cells)
             column = declared[name]
             is_open = may_need_labels(column) or votes_on_kind(column, cells.storage)
-            return cells.take(slice(None)) if is_open else narrowed(cells.encode(column))
+            return cells.spelled() if is_open else narrowed(cells.encode(column))
 
         def keep(frame: pd.DataFrame) -> tuple[dict[str, Any], int]:
             columns = zip(storage, frame.items(), strict=True)

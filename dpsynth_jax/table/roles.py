@@ -16,6 +16,11 @@ MAX_ROWS_EACH = 1_000_000
 WEIGHT_RANGE = 1e-9, 1e12
 
 
+def weight_unit(max_weight: float | None) -> float:
+    """Weights are counted in multiples of this power of two, so whole ones stay exact."""
+    return 2.0 ** (math.frexp(max_weight)[1] - WEIGHT_BITS) if max_weight else 1.0
+
+
 @dataclasses.dataclass(frozen=True)
 class Roles:
     """`person`, `weights` and `by` are column names. Everything here is public."""
@@ -74,15 +79,11 @@ class Roles:
         bounded = Column("real", 0, self.max_weight, format=column.format, missing=column.missing)
         return declared | {self.weights: bounded}
 
-    @property
-    def weight_unit(self) -> float:
-        """Weights are counted in multiples of this power of two, so whole ones stay exact."""
-        return 2.0 ** (math.frexp(self.max_weight)[1] - WEIGHT_BITS) if self.max_weight else 1.0
-
     def weight_levels(self, weights: np.ndarray) -> np.ndarray:
         """A missing or negative weight is 0."""
-        most = math.floor((self.max_weight or 1) / self.weight_unit)
-        return np.rint(np.fmax(weights, 0).clip(max=most * self.weight_unit) / self.weight_unit)
+        unit = weight_unit(self.max_weight)
+        most = math.floor((self.max_weight or 1) / unit) * unit
+        return np.rint(np.fmax(weights, 0).clip(max=most) / unit)
 
     def neighbours(self, relation: str) -> Neighbours:
         weight = None if self.weights is None else int(self.weight_levels(np.array(np.inf)))

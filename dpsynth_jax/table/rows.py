@@ -13,6 +13,7 @@ from dpsynth_jax.table.domain import Domain
 SMALL_BUCKETS = (1_024, 4_096, 16_384, 65_536)
 ALIGNMENT = 64
 WEIGHT_BITS = 12
+MAX_ROWS = 10**10
 
 
 @pytree

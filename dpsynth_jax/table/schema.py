@@ -79,9 +79,11 @@ class Schema(Mapping[str, Column]):
         lines = (json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in self.to_dict().items())
         return "{\n  " + ",\n  ".join(lines) + "\n}"
 
-    def for_table(self, cells: Mapping[str, Cells]) -> dict[str, Column]:
-        """A description of each of the table's columns, with what its storage type implies."""
-        undeclared = [name for name in cells if name not in self]
+    def for_table(
+        self, cells: Mapping[str, Cells], person: str | None = None, weights: str | None = None
+    ) -> dict[str, Column]:
+        """A description of each column but `person`, with what its storage type implies."""
+        undeclared = [name for name in cells if name not in (*self, person, weights)]
         absent = [name for name in self if name not in cells]
         # A schema may cover more than the table, but a name on each side is likely a misspelling.
         if absent and undeclared:
@@ -90,7 +92,9 @@ class Schema(Mapping[str, Column]):
                 f"while the table's {undeclared[0]!r} is not in the schema."
             )
         return {
-            name: conform(name, self.get(name, Column()), c.storage) for name, c in cells.items()
+            name: conform(name, self.get(name, Column()), column.storage)
+            for name, column in cells.items()
+            if name != person
         }
 
     def encode(self, frame: pd.DataFrame) -> Table:
