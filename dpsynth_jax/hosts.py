@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpsynth_jax.errors import HostError, InputError
+
+HEARTBEAT_SECONDS = 30
 
 
 def _exchange(array: np.ndarray) -> np.ndarray:
@@ -20,6 +23,31 @@ def _exchange(array: np.ndarray) -> np.ndarray:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise HostError(f"Lost the connection to another process of this job: {cause}") from None
+
+
+def join_job(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Start `jax.distributed`. It finds in Slurm's or Open MPI's variables whatever is None."""
+    # Left alone, JAX would catch the signal to stop, and go on.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            # Only the named address listens, and no cloud service is asked who else there is.
+            coordinator_bind_address=coordinator,
+            cluster_detection_method="deactivate" if coordinator else _launcher(),
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise HostError(f"Cannot join the other processes: {error}") from None
+
+
+def _launcher() -> str:
+    for variable, name in ("OMPI_MCA_orte_hnp_uri", "ompi"), ("SLURM_JOB_ID", "slurm"):
+        if variable in os.environ:
+            return name
+    raise ValueError("neither Slurm nor Open MPI started this one; give --coordinator")
 
 
 def _is_key(array: Any) -> bool:

@@ -66,14 +66,15 @@ class Intake:
         schema: SchemaLike = None,
         neighbours: str = "replace",
         chunk_rows: int | None = None,
+        read_options: ReadOptions | None = None,
         **roles_given: Any,
     ) -> "Intake":
         """It reads no row."""
         schema = Schema.coerce(schema)
         if chunk_rows is not None:
             check_count("chunk_rows", chunk_rows, *CHUNK_ROWS)
-        is_frame = isinstance(data, pd.DataFrame)
-        source = None if is_frame else open_source(data, ReadOptions(declared=tuple(schema)))
+        options = dataclasses.replace(read_options or ReadOptions(), declared=schema)
+        source = None if isinstance(data, pd.DataFrame) else open_source(data, options)
         frame, n_rows = (data, len(data)) if source is None else (source.template, source.n_rows)
         cells = read_frame(frame)
         roles = Roles.checked(cells, **roles_given)
@@ -110,7 +111,7 @@ class Intake:
     @property
     def settings(self) -> list:
         """What must be the same on every host."""
-        files = self.source and self.source.fingerprint
+        files = self.source and [part.sizes for part in self.source._parts]
         return [files, self.declared, self.roles, self.chunk_rows]
 
     @contextlib.contextmanager

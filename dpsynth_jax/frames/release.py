@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dpsynth_jax.errors import InputError, ReleaseWarning, check_count
+from dpsynth_jax.frames.files import ReadOptions
 from dpsynth_jax.frames.intake import Intake, SchemaLike, TableLike
 from dpsynth_jax.frames.result import ByArea, Synthesis, SyntheticRows
 from dpsynth_jax.frames.terminal import show
@@ -57,6 +58,7 @@ class Common(TypedDict, total=False):
     max_weight: float | None
     by: Hashable
     chunk_rows: int | None
+    read_options: ReadOptions | None
 
 
 def binned_fit(spend: Callable[..., Any], n_bins: int | None) -> Fit:

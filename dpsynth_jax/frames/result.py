@@ -169,6 +169,8 @@ class Synthesis(abc.ABC):
 
     def head(self, n: int = PREVIEW_ROWS) -> pd.DataFrame:
         """The first of the synthetic rows, without drawing all of a large table."""
+        if n == 0:
+            return self._frame(np.zeros((len(self.schema) + bool(self.by), 0)))
         if self.rows.values is not None or not 0 < n <= SHORT_BLOCK < self.rows.count:
             return self._frame(self.encoded_rows[:, :n])
         blocks = self._blocks(dataclasses.replace(self.rows, hosts=ALONE), lambda _, block: block)
