@@ -8,27 +8,31 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty file with the same suffix, which replaces `path` if the block succeeds.
+    """Yield an empty draft, which replaces `path` if the block succeeds.
 
-    A symbolic link is written through, and a file that is replaced keeps its permissions.
+    The draft's name ends in `.partial`, so one that a killed process leaves is not taken for the
+    file. A symbolic link is written through, and a file that is replaced keeps its permissions.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
-    temporary = target.with_name(f".dpsynth-{secrets.token_hex(8)}{Path(path).suffix}")
+    draft = target.with_name(f"{target.name[:50]}.{secrets.token_hex(8)}.partial")
     try:
-        temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        with temporary.open("rb+") as file:
+        with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, temporary)
-            yield temporary
+                shutil.copymode(target, draft)
+            yield draft
             os.fsync(file.fileno())
-        temporary.replace(target)
+        draft.replace(target)
+    except OSError as error:
+        if error.filename == str(draft) or (error.errno in NO_ROOM and not error.filename):
+            raise OSError(error.errno, os.strerror(error.errno or 0), os.fspath(path)) from None
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.methods import METHODS
-from dpsynth_jax.frames.paths import check_outputs, table_files, table_format
+from dpsynth_jax.frames.paths import check_outputs, output_format, table_files
 from dpsynth_jax.frames.terminal import plain_warnings
 
 # typer does not export this class, and the module that holds it differs between its versions.
@@ -32,11 +32,6 @@ app = typer.Typer(
 class Relation(enum.StrEnum):
     replace_row = "replace"
     add_remove = "add_remove"
-
-
-class EmptyRows(enum.StrEnum):
-    keep = "keep"
-    drop = "drop"
 
 
 def _positive(value: float | None) -> float | None:
@@ -105,14 +100,11 @@ def synthesize(
     encoding: Annotated[
         str, Option(callback=_known_encoding, help="The encoding of CSV input.")
     ] = "utf-8",
-    empty_rows: Annotated[
-        EmptyRows | None, Option(help="Whether CSV rows of only empty cells are people or padding.")
-    ] = None,
 ) -> None:
     """Read a confidential table and write a private synthetic one."""
     if epsilon is not None and rho is not None:
         raise InputError("Give --epsilon or --rho, not both.")
-    table_format(output)
+    output_format(output)
     files = table_files(source)
     check_outputs(
         [path for path in (output, save_model) if path],
@@ -121,12 +113,11 @@ def synthesize(
     from dpsynth_jax.frames.jobs import synthesize_files
 
     synthesize_files(
-        files,
+        source,
         output,
         save_model,
         schema,
         encoding,
-        empty_rows,
         method=method,
         n_synth=rows,
         epsilon=epsilon or 1.0,
@@ -140,7 +131,7 @@ def synthesize(
 @app.command()
 def demo(output: Output = Path("demo.csv"), seed: Seed = None) -> None:
     """Synthesize the built-in sample, and compare the result with it."""
-    table_format(output)
+    output_format(output)
     check_outputs([output], [])
     from dpsynth_jax.frames.jobs import run_demo
 

@@ -1,17 +1,15 @@
 """What the commands do once their arguments are known to be sound."""
 
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dpsynth_jax.atomic import atomic_write
-from dpsynth_jax.frames.csv_reader import CsvOptions
-from dpsynth_jax.frames.files import read_table, write_table
+from dpsynth_jax.frames.files import ReadOptions, open_source, table_writer
 from dpsynth_jax.frames.methods import dp_synthesize
-from dpsynth_jax.frames.paths import table_format
+from dpsynth_jax.frames.paths import output_format
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.frames.terminal import progress
 from dpsynth_jax.table import Schema
@@ -20,18 +18,18 @@ DEMO_ROWS = 50_000
 
 
 def synthesize_files(
-    files: Sequence[Path],
+    data: Path,
     output: Path,
     model: Path | None,
     schema_path: Path | None,
     encoding: str,
-    empty_rows: str | None,
     **arguments: Any,
 ) -> None:
     schema = None if schema_path is None else Schema.from_json(schema_path)
-    with progress("Reading", len(files) if len(files) > 1 else None) as advance:
-        frame = read_table(files, CsvOptions(encoding, empty_rows, schema or ()), advance)
-    needs_types = (table_format(files[0]), table_format(output)) == ("CSV", "Parquet")
+    source = open_source(data, ReadOptions(encoding, declared=schema or ()))
+    with progress("Reading"):
+        frame = source.read()
+    needs_types = source.is_untyped and output_format(output) == "Parquet"
     print(_release(frame, output, model, needs_types, schema=schema, **arguments).privacy_report)
 
 
@@ -64,12 +62,12 @@ def _release(
     # Both files are made first, so that a folder that cannot be written costs no budget.
     with contextlib.ExitStack() as files:
         model_draft = model and files.enter_context(atomic_write(model))
-        draft = files.enter_context(atomic_write(output))
+        writer = files.enter_context(table_writer(output))
         with progress("Synthesizing"):
             result = dp_synthesize(frame, **arguments)
             rows = result.typed_data() if needs_types else result.synthetic_data
-        with progress("Writing", len(rows)) as advance:
-            write_table(rows, draft, advance)
+        with progress("Writing"):
+            writer.write(rows)
             if model_draft:
                 result.save(model_draft)
     print(

@@ -1,36 +1,84 @@
 """Which files a run reads, and whether it may write where it is asked to."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from dpsynth_jax.errors import InputError
 
-FORMATS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".pq": "Parquet"}
+OUTPUT_FORMATS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".pq": "Parquet"}
+FORMATS = (
+    OUTPUT_FORMATS
+    | dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "Excel")
+    | {".dta": "Stata", ".sas7bdat": "SAS", ".xpt": "SAS"}
+)
+MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def table_format(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"The name of a table must end in one of {', '.join(FORMATS)}: {path}.")
-    return FORMATS[path.suffix.lower()]
+def table_format(path: Path, formats: Mapping[str, str] = FORMATS) -> str:
+    if path.suffix.lower() not in formats:
+        raise InputError(f"The name of a table must end in one of {', '.join(formats)}: {path}.")
+    return formats[path.suffix.lower()]
+
+
+def output_format(path: Path) -> str:
+    return table_format(path, OUTPUT_FORMATS)
+
+
+def usual_delimiter(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
 def table_files(source: Path) -> list[Path]:
-    """The file itself, or a folder's tables in order of name."""
+    """The file itself, or a folder's tables in order of name.
+
+    Read the folder, not this list: the names of its subfolders may hold columns.
+    """
     if not source.exists():
         raise InputError(f"There is no file or folder {source}.")
     if not source.is_dir():
         table_format(source)
         return [source]
-    files = sorted(path for path in source.rglob("*") if _is_table(path.relative_to(source)))
+    found = (path for path in source.rglob("*") if _is_table(path.relative_to(source)))
+    files = sorted(path for path in found if not path.is_dir())
     if not files:
-        raise InputError(f"The folder {source} holds no CSV or Parquet file.")
-    # A partitioned data set keeps a private column in its folders' names.
-    if nested := [path for path in files if path.parent != source]:
-        raise InputError(f"The tables must lie directly in {source}, and {nested[0]} does not.")
-    if len(set(map(table_format, files))) > 1:
-        raise InputError(f"The folder {source} mixes CSV and Parquet files.")
+        raise InputError(f"The folder {source} holds no table, such as a CSV or Parquet file.")
+    for path in files:
+        partition_values(path, source)
+    check_one_table(files)
     return files
+
+
+def partition_values(path: Path, source: Path) -> dict[str, str | None]:
+    """The cells that subfolders such as `state=Ohio` give to every row of a file."""
+    values: dict[str, str | None] = {}
+    for folder in path.relative_to(source).parts[:-1]:
+        name, is_partition, value = folder.partition("=")
+        if not (name and is_partition):
+            raise InputError(
+                f"The tables must lie directly in {source}, or in subfolders named column=value, "
+                f"and {path} does not."
+            )
+        values[unquote(name)] = None if value == MISSING_PARTITION else unquote(value)
+    return values
+
+
+def check_one_table(files: Sequence[Path]) -> None:
+    if not files:
+        raise InputError("The list of files is empty.")
+    seen: dict[tuple[int, int | str], Path] = {}
+    for path in files:
+        if table_format(path) != table_format(files[0]):
+            raise InputError(f"The table mixes formats: {files[0]} and {path}.")
+        if not path.is_file():
+            raise InputError(f"{path} is not a file that can be read.")
+        # Rows that are read twice would have less protection than the report says.
+        status = path.stat()
+        identity = status.st_dev, status.st_ino or os.path.realpath(path)
+        if identity in seen:
+            raise InputError(f"The table holds one file twice, as {seen[identity]} and {path}.")
+        seen[identity] = path
 
 
 def _is_table(relative: Path) -> bool:

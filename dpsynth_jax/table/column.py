@@ -102,6 +102,8 @@ def _parse(fields: Any) -> Column:
     if unknown := [key for key in fields if key not in known]:
         raise InputError(f"unknown field {unknown[0]!r}; the fields are {', '.join(known)}")
     given = {key: value for key, value in fields.items() if value is not None}
+    if not given:  # A template's entry that is not filled in yet.
+        return Column()
     kind = given.get("type")
     if kind not in KINDS:
         raise InputError(f"type must be one of {', '.join(KINDS)}, not {kind!r}")

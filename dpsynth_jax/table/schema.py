@@ -28,6 +28,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
+def as_json(columns: Mapping[str, Mapping[str, Any]]) -> str:
+    """One column on each line."""
+    lines = (json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in columns.items())
+    return "{\n  " + ",\n  ".join(lines) + "\n}"
+
+
 class Schema(Mapping[str, Column]):
     """Columns by name. What it leaves out, the front door learns privately."""
 
@@ -71,11 +77,7 @@ class Schema(Mapping[str, Column]):
 
     def to_json(self, path: str | os.PathLike) -> None:
         with atomic_write(Path(path)) as temporary:
-            temporary.write_text(f"{self._json()}\n", encoding="utf-8")
-
-    def _json(self) -> str:
-        lines = (json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in self.to_dict().items())
-        return "{\n  " + ",\n  ".join(lines) + "\n}"
+            temporary.write_text(f"{as_json(self.to_dict())}\n", encoding="utf-8")
 
     def for_table(self, cells: Mapping[str, Cells]) -> dict[str, Column]:
         """A description of each of the table's columns, with what its storage type implies."""
@@ -134,4 +136,4 @@ class Schema(Mapping[str, Column]):
         return len(self._columns)
 
     def __repr__(self) -> str:
-        return f"Schema({self._json()})"
+        return f"Schema({as_json(self.to_dict())})"

@@ -143,11 +143,10 @@ def test_bad_input_is_one_line_and_spends_and_changes_nothing(
 
 
 def test_a_full_disk_leaves_the_old_output(monkeypatch, capsys):
-    def fill_disk(frame, path, advance):
-        path.write_text("half")
+    def fill_disk(encoder, table):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(jobs, "write_table", fill_disk)
+    monkeypatch.setattr("dpsynth_jax.frames.files.csv_writer.CsvEncoder.write", fill_disk)
     Path("out.csv").write_text("old")
     before = files_here()
     assert synthesize(f"in.csv -o out.csv {QUICK} --seed 0 --save-model model") == 2

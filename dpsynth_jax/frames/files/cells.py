@@ -1,0 +1,56 @@
+"""Bring a part's columns to the table's types. Each cell is judged alone."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpsynth_jax.frames.files.part import is_text, value_type
+
+MAX_CELL_CHARACTERS = 10_000
+
+
+def as_type(column: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """The column in exactly this type, with no copy if it has it."""
+    if column.type == wanted:
+        return column
+    if value_type(column.type) == pa.null():
+        return pa.nulls(len(column), wanted)
+    if not pa.types.is_dictionary(wanted):
+        return column.cast(wanted)
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(wanted.value_type).dictionary_encode()
+    indices, labels = column.indices.cast(wanted.index_type), column.dictionary
+    return pa.DictionaryArray.from_arrays(
+        indices, labels.cast(wanted.value_type), ordered=wanted.ordered, safe=False
+    )
+
+
+def conformed(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    """The column in the table's type, without oversized cells. Text in a dictionary stays there."""
+    if pa.types.is_dictionary(column.type) and is_text(wanted):
+        wanted = pa.dictionary(pa.int32(), wanted)
+    chunks = [as_type(chunk, wanted) for chunk in column.chunks]
+    if pa.types.is_dictionary(wanted):
+        chunks = [_with_sound_labels(chunk) for chunk in chunks]
+    return pa.chunked_array(map(_without_oversized, chunks), wanted)
+
+
+def _without_oversized(cells: pa.Array) -> pa.Array:
+    # Counting bytes needs only the offsets, and a character takes at least one.
+    if not is_text(cells.type) or (pc.max(pc.binary_length(cells)).as_py() or 0) <= (
+        MAX_CELL_CHARACTERS
+    ):
+        return cells
+    return pc.if_else(pc.greater(pc.utf8_length(cells), MAX_CELL_CHARACTERS), None, cells)
+
+
+def _with_sound_labels(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """A Categorical may not list a missing label, so those cells get a missing index."""
+    labels = _without_oversized(column.dictionary)
+    is_missing = labels.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if not is_missing.any():
+        return column
+    places = pa.array(np.cumsum(~is_missing, dtype=np.int32) - 1, mask=is_missing)
+    return pa.DictionaryArray.from_arrays(
+        places.take(column.indices), labels.filter(~is_missing), ordered=column.type.ordered
+    )
