@@ -26,7 +26,9 @@ def _exchange(array: np.ndarray) -> np.ndarray:
 
 
 def join_job(coordinator: str | None, count: int | None, index: int | None) -> None:
-    """Start `jax.distributed`. It finds in Slurm's or Open MPI's variables whatever is None."""
+    """Start `jax.distributed`. Without a `coordinator`, it reads Slurm's variables."""
+    if coordinator is None and "SLURM_STEP_NODELIST" not in os.environ:
+        raise InputError("--slurm is for tasks that srun started.")
     # Left alone, JAX would catch the signal to stop, and go on.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -36,18 +38,11 @@ def join_job(coordinator: str | None, count: int | None, index: int | None) -> N
             index,
             # Only the named address listens, and no cloud service is asked who else there is.
             coordinator_bind_address=coordinator,
-            cluster_detection_method="deactivate" if coordinator else _launcher(),
+            cluster_detection_method="deactivate" if coordinator else "slurm",
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except (RuntimeError, ValueError) as error:
         raise HostError(f"Cannot join the other processes: {error}") from None
-
-
-def _launcher() -> str:
-    for variable, name in ("OMPI_MCA_orte_hnp_uri", "ompi"), ("SLURM_JOB_ID", "slurm"):
-        if variable in os.environ:
-            return name
-    raise ValueError("neither Slurm nor Open MPI started this one; give --coordinator")
 
 
 def _is_key(array: Any) -> bool:

@@ -20,7 +20,9 @@ def in_threads(function: Callable[..., Any], *arguments: Iterable) -> list:
         return list(pool.map(function, *arguments))
 
 
-def in_turn(function: Callable[[Any], Any], items: Iterable, threads: int | None = None) -> Iterator:
+def in_turn(
+    function: Callable[[Any], Any], items: Iterable, threads: int | None = None
+) -> Iterator:
     """`map` on every core, lazily: it works only a few items ahead of its consumer."""
     threads = threads or usable_cores()
     running: collections.deque[Future] = collections.deque()

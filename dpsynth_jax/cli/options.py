@@ -76,13 +76,8 @@ FirstRow = Annotated[
 ]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=READING)]
 
-Distributed = Annotated[
-    bool,
-    Option(
-        "--distributed",
-        help="Join the other processes that Slurm or Open MPI started.",
-        rich_help_panel=SCALE,
-    ),
+Slurm = Annotated[
+    bool, Option("--slurm", help="Join the other tasks that srun started.", rich_help_panel=SCALE)
 ]
 Coordinator = Annotated[
     str | None,

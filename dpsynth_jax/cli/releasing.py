@@ -13,13 +13,13 @@ from dpsynth_jax.frames.paths import check_outputs, output_format, table_files
 RESCUE_SUFFIX = ".unfinished"
 
 
-def _join(distributed: bool, coordinator: str | None, count: int | None, index: int | None) -> None:
+def _join(slurm: bool, coordinator: str | None, count: int | None, index: int | None) -> None:
     given = [each is not None for each in (coordinator, count, index)]
     if any(given) and not all(given):
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
     if count is not None and index is not None and index >= count:
         raise InputError(f"--process-id counts from 0, so it must be below {count}.")
-    if distributed or any(given):
+    if slurm or any(given):
         from dpsynth_jax.hosts import join_job
 
         join_job(coordinator, count, index)
@@ -71,7 +71,7 @@ def synthesize(
     header_row: options.HeaderRow = None,
     first_row: options.FirstRow = None,
     sheet: options.Sheet = None,
-    distributed: options.Distributed = False,
+    slurm: options.Slurm = False,
     coordinator: options.Coordinator = None,
     processes: options.Processes = None,
     process_id: options.ProcessId = None,
@@ -90,7 +90,7 @@ def synthesize(
         [path for path in (output, save_model or rescue, report, card) if path],
         [path for path in (source, *table_files(source), schema, budget) if path],
     )
-    _join(distributed, coordinator, processes, process_id)
+    _join(slurm, coordinator, processes, process_id)
     from dpsynth_jax.frames.files import ReadOptions
     from dpsynth_jax.frames.jobs import Outputs, synthesize_files
 
@@ -119,10 +119,11 @@ def sample(
     model: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
     output: options.Output,
     rows: Annotated[
-        int | None, Option(min=0, help="Draw this many fresh rows.", show_default="the release's own")
+        int | None,
+        Option(min=0, help="Draw this many fresh rows.", show_default="the release's own"),
     ] = None,
     seed: Annotated[int | None, Option(min=0, help="Draw fresh rows that can be repeated.")] = None,
-    distributed: options.Distributed = False,
+    slurm: options.Slurm = False,
     coordinator: options.Coordinator = None,
     processes: options.Processes = None,
     process_id: options.ProcessId = None,
@@ -130,7 +131,7 @@ def sample(
     """Write rows from a saved model. It costs no privacy."""
     output_format(output)
     check_outputs([output], [model])
-    _join(distributed, coordinator, processes, process_id)
+    _join(slurm, coordinator, processes, process_id)
     from dpsynth_jax.frames.jobs import sample_file
 
     is_rescue = model.resolve() == output.with_name(output.name + RESCUE_SUFFIX).resolve()

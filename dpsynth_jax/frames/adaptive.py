@@ -11,11 +11,11 @@ import pandas as pd
 from jax.tree_util import Partial
 from jaxtyping import Array
 
-from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.frames.given import read_partial, read_shared
-from dpsynth_jax.frames.release import Common, public_cells, release
-from dpsynth_jax.frames.result import MAX_ROWS, Synthesis
+from dpsynth_jax.frames.intake import Intake, TableLike
+from dpsynth_jax.frames.release import Common, release
+from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, as_key
 from dpsynth_jax.privacy.keys import subkey
@@ -28,6 +28,8 @@ from dpsynth_jax.synth.constrained.sampler import Sampler, check_satisfiable
 from dpsynth_jax.table import Column
 from dpsynth_jax.table.conditions import Condition, ValueSet
 from dpsynth_jax.table.domain import build_domain
+from dpsynth_jax.table.rows import MAX_ROWS
+from dpsynth_jax.table.streaming import driven
 
 
 def _generator(key: Array) -> np.random.Generator:
@@ -51,31 +53,41 @@ class AdaptiveResult(Synthesis):
         `given` maps columns to a value, a list of values or a slice. It may instead be a frame of
         partial rows, whose absent columns and missing cells are filled in.
         """
+        if given is None:
+            return super().sample(n, key)  # type: ignore[arg-type]
+        if self.by is not None:
+            raise InputError("given= is not available for a release with by=.")
         key = subkey(as_key(key), "sample")
         if isinstance(given, pd.DataFrame):
             if n not in (None, len(given)):
                 raise InputError(f"n is {n}, but there are {len(given)} partial rows to complete.")
             partial = read_partial(given, self.schema)
             values = self._sampler({}).complete(_generator(key), partial, len(given))
-            return self._frame(values, self.storage).set_axis(given.index)
+            return self._frame(values).set_axis(given.index)
         check_count("n", n, 0, MAX_ROWS)
         assert n is not None
-        if given is None:
-            return self._frame(self._lawful(key, self.draw(key, self.model, n)), self.storage)
         point, sets = read_shared(given, self.schema)
         sampler = self._sampler(sets)
         sampler.check_possible(list(self.schema), point)
-        return self._frame(sampler.complete(_generator(key), point[:, None], n), self.storage)
+        return self._frame(sampler.complete(_generator(key), point[:, None], n))
 
     def _sampler(self, wanted: Mapping[int, ValueSet]) -> Sampler:
         return Sampler(self.model, self.schema, self.rules, wanted)
 
-    def _lawful(self, key: Array, values: np.ndarray) -> np.ndarray:
-        """Replace the rows that break a rule."""
+    @functools.cached_property
+    def _under_rules(self) -> Sampler:
+        return self._sampler({})
+
+    def _broken(self, values: np.ndarray) -> np.ndarray:
+        return self._under_rules.broken(values) if self.rules else super()._broken(values)
+
+    def _draw(self, key: Array, size: int, n_rows: int) -> np.ndarray:
+        """With the rows that break a rule replaced."""
+        values = super()._draw(key, size, n_rows)
         if self.rules:
-            sampler, blank = self._sampler({}), np.full((len(values), 1), np.nan)
-            broken = sampler.broken(values)
-            values[:, broken] = sampler.complete(_generator(key), blank, int(broken.sum()))
+            values, broken = values.copy(), self._broken(values)
+            blank, count = np.full((len(values), 1), np.nan), int(broken.sum())
+            values[:, broken] = self._under_rules.complete(_generator(key), blank, count)
         return values
 
     @property
@@ -100,7 +112,7 @@ class AdaptiveResult(Synthesis):
 
 
 def dp_adaptive_synth(
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None = None,
     epsilon: float = 1,
     delta: float = 1e-6,
@@ -117,33 +129,31 @@ def dp_adaptive_synth(
     No synthetic row breaks any of the public `rules`.
     """
     rules = list(rules) if isinstance(rules, Iterable) else [rules]
-    common["key"] = as_key(common.get("key"))
     declared_columns: dict[str, Column] = {}
+    wanted = Workload()
 
     def checked_rules(columns: Mapping[str, Column]) -> tuple[Rule, ...]:
         encoded = encode_rules(rules, columns, declared_columns)
         check_satisfiable(encoded, columns)
         return encoded
 
-    @functools.cache  # The workload may be an iterator.
-    def resolved() -> Workload:
-        return resolve(workload, target, list(data.columns))
-
-    def check(declared: dict[str, Column]) -> None:
+    def check(intake: Intake) -> None:
+        nonlocal wanted
+        if declared_columns:  # The workload may be an iterator, and no check needs the row count.
+            return
+        declared = intake.columns
         check_columns(len(declared))
         declared_columns.update(declared)
         checked_rules(declared)
-        wanted = resolved()
+        wanted = resolve(workload, target, list(intake.labels))
         if not any(column.lacks for column in declared.values()):
             unknown = [False] * len(declared)
             plan_layout(build_domain(declared, unknown, unknown).shapes, wanted)
 
     def fit(key: Any, table: Any, cost: Any, neighbours: Any, schema: Any) -> adaptive.Adaptive:
         forbid = Partial(forbidden_bins, checked_rules(schema)) if rules else None
-        spend = for_size(adaptive.spend, public_cells(table, neighbours), "neighbours", "workload")
-        return spend(key, table, cost, neighbours, resolved(), forbid)
+        spend = driven(adaptive.spend, table, neighbours, "neighbours", "workload")
+        return spend(key, table, cost, neighbours, wanted, forbid)
 
     result = release(AdaptiveResult, fit, data, n_synth, epsilon, delta, check=check, **common)
-    result = dataclasses.replace(result, rules=checked_rules(result.schema))
-    result._lawful(subkey(as_key(common["key"]), "rules"), result.encoded_rows)
-    return result
+    return dataclasses.replace(result, rules=checked_rules(result.schema))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dpsynth_jax.errors import InputError
+from dpsynth_jax.frames.intake import TableLike
 from dpsynth_jax.frames.release import Common, binned_fit, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.synth import copula
@@ -39,7 +40,7 @@ class CopulaResult(Synthesis):
 
 
 def dp_copula_synth(
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None = None,
     epsilon: float = 1,
     delta: float = 1e-6,

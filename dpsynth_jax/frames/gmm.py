@@ -10,17 +10,19 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
-from dpsynth_jax.compiling import for_size
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.clip import clip_data
-from dpsynth_jax.frames.release import Common, SchemaLike, public_cells, release
+from dpsynth_jax.frames.intake import Intake, TableLike
+from dpsynth_jax.frames.release import Common, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import Cost, Neighbours
 from dpsynth_jax.synth import gmm
 from dpsynth_jax.synth.gmm.options import STATIC, Count, check_options, not_numeric
 from dpsynth_jax.table import Column, Schema, Table
+from dpsynth_jax.table.conform import conform
 from dpsynth_jax.table.encoding import read_frame
+from dpsynth_jax.table.streaming import driven
 
 SIDES = "lower", "upper"
 
@@ -86,11 +88,10 @@ def _check_numeric(columns: Mapping[str, Column]) -> None:
             raise not_numeric(name)
 
 
-def _with_bounds(data: pd.DataFrame, schema: SchemaLike, bounds: Any) -> Schema:
+def _with_bounds(intake: Intake, bounds: Any) -> dict[str, Column]:
     """`bounds` replace the schema's, where finite. They say nothing about missing cells."""
-    columns = Schema.coerce(schema).for_table(read_frame(data))
-    _check_numeric(columns)
-    widest = pd.DataFrame(np.outer([-np.inf, np.inf], np.ones(len(columns))), SIDES, data.columns)
+    columns = intake.columns
+    widest = pd.DataFrame(np.outer([-np.inf, np.inf], np.ones(len(columns))), SIDES, intake.labels)
     for name, ends in zip(columns, clip_data(widest, bounds).to_numpy().T, strict=True):
         column = columns[name]
         given = {
@@ -98,12 +99,13 @@ def _with_bounds(data: pd.DataFrame, schema: SchemaLike, bounds: Any) -> Schema:
             for side, end, open_end in zip(SIDES, ends, (-np.inf, np.inf), strict=True)
         }
         parsed = Column.from_dict(name, {"type": column.type or "real"} | given)
-        columns[name] = column.replace(lower=parsed.lower, upper=parsed.upper)
-    return Schema(columns)
+        bounded = column.replace(lower=parsed.lower, upper=parsed.upper)
+        columns[name] = conform(name, bounded, intake.cells[name].storage)
+    return dict(Schema(columns))
 
 
 def dp_gmm_synth(
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None = None,
     K: Count = 3,
     epsilon: float = 1,
@@ -119,17 +121,17 @@ def dp_gmm_synth(
     `bounds` takes the forms of `clip_data`; what it and the schema omit is learned privately.
     EM makes at most `max_iter` rounds. `covariance="full"` lets a component's columns correlate.
     """
-    if bounds is not None:
-        common["schema"] = _with_bounds(data, common.get("schema"), bounds)
 
-    def check(declared: dict[str, Column]) -> None:
-        check_options(K, covariance, max_iter, len(declared))
-        _check_numeric(declared)
+    def check(intake: Intake) -> None:
+        check_options(K, covariance, max_iter, len(intake.columns))
+        _check_numeric(intake.columns)
+        if bounds is not None:
+            intake.declared.update(_with_bounds(intake, bounds))
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, schema: Schema) -> Any:
         _check_numeric(schema)
         table = dataclasses.replace(table, domain=table.domain.loosened())
-        spend = for_size(gmm.spend, public_cells(table, neighbours), *STATIC)
+        spend = driven(gmm.spend, table, neighbours, *STATIC)
         return spend(key, table, cost, neighbours, K, covariance, max_iter)
 
     return release(GmmResult, fit, data, n_synth, epsilon, delta, check=check, **common)

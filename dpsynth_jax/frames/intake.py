@@ -84,7 +84,9 @@ class Intake:
             raise InputError("No column is left to synthesize beside person, weights and by.")
         n_rows = None if relation.hides_row_count else _checked_rows(n_rows)
         where = _is_in_memory(data), cls.hosts_for(data)
-        return cls(source, cells, frame.columns, declared, roles, relation, n_rows, chunk_rows, *where)
+        return cls(
+            source, cells, frame.columns, declared, roles, relation, n_rows, chunk_rows, *where
+        )
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -123,7 +125,9 @@ class Intake:
             else:
                 storage = {name: cells.storage for name, cells in self.cells.items()}
                 frames = counted(self.source.batches(self.hosts.index, self.hosts.count), "Reading")
-                records = Records.read(frames, storage, self.declared, store, self.roles, self.hosts)
+                records = Records.read(
+                    frames, storage, self.declared, store, self.roles, self.hosts
+                )
             if not self.neighbours.hides_row_count:
                 _checked_rows(records.n_rows)
             streams = self._streams(records)

@@ -2,8 +2,7 @@
 
 from typing import Unpack
 
-import pandas as pd
-
+from dpsynth_jax.frames.intake import TableLike
 from dpsynth_jax.frames.release import Common, binned_fit, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.synth import marginals
@@ -16,7 +15,7 @@ class MarginalsResult(Synthesis):
 
 
 def dp_marginals_synth(
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None = None,
     epsilon: float = 1,
     n_bins: int | None = None,

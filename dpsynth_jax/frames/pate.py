@@ -2,19 +2,18 @@
 
 from typing import Any, Unpack
 
-import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 
-from dpsynth_jax.compiling import for_size
-from dpsynth_jax.frames.release import Common, public_cells, release
+from dpsynth_jax.frames.intake import Intake, TableLike
+from dpsynth_jax.frames.release import Common, release
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.privacy import Cost, Neighbours
 from dpsynth_jax.synth import pate
 from dpsynth_jax.synth.pate.ballots import check_columns
 from dpsynth_jax.synth.pate.model import check_options
-from dpsynth_jax.table import Column, Schema, Table
+from dpsynth_jax.table import Schema, Table
+from dpsynth_jax.table.streaming import driven
 
 
 class PateResult(Synthesis):
@@ -27,7 +26,7 @@ class PateResult(Synthesis):
 
 
 def dp_pate_synth(
-    data: pd.DataFrame,
+    data: TableLike,
     n_synth: int | None = None,
     epsilon: float = 1,
     n_teachers: int | None = None,
@@ -38,11 +37,11 @@ def dp_pate_synth(
     """Synthesize from the noisy votes of teachers that are fitted on disjoint parts of the rows."""
     check_options("student", n_teachers)
 
-    def check(declared: dict[str, Column]) -> None:
-        check_columns(len(declared))
+    def check(intake: Intake) -> None:
+        check_columns(len(intake.columns))
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
-        spend = for_size(pate.spend, public_cells(table, neighbours), "neighbours", "room")
+        spend = driven(pate.spend, table, neighbours, "neighbours", "room")
         return spend(key, table, cost, neighbours, n_teachers)
 
     return release(PateResult, fit, data, n_synth, epsilon, delta, check=check, **common)

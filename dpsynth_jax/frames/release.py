@@ -115,7 +115,13 @@ def _with_thresholding(steps: list[Step], delta: float) -> list[Step]:
 
 
 def _fit_with_areas(
-    key: Array, fit: Fit, sample: Any, intake: Intake, table: Table, curator: Curator, schema: Schema
+    key: Array,
+    fit: Fit,
+    sample: Any,
+    intake: Intake,
+    table: Table,
+    curator: Curator,
+    schema: Schema,
 ) -> tuple[Any, areas.Areas]:
     """The national model, and on top of it a model for each area."""
     n_areas, neighbours, n_rows = intake.n_areas, intake.neighbours, curator.n_rows
@@ -144,7 +150,11 @@ def release(
     rho: float | None = None,
     **reading: Any,
 ) -> Result:
-    """Make one release. `check` may refuse on public facts, before anything is spent."""
+    """Make one release.
+
+    Before anything is spent, `check` may refuse on public facts, or add to what is declared. It
+    runs again if reading the table reveals a public row count.
+    """
     hosts = Intake.hosts_for(data)
     with hosts.failing_together():
         pure = result_type.pure and rho is None
@@ -183,7 +193,9 @@ def release(
                     model = fit(subkey(key, "fit"), table, curator.remaining, neighbours, complete)
                 else:
                     sample = result_type.sample_table
-                    model, local = _fit_with_areas(key, fit, sample, intake, table, curator, complete)
+                    model, local = _fit_with_areas(
+                        key, fit, sample, intake, table, curator, complete
+                    )
                 spending = model.spending | (local.spending if local else {})
                 steps = curator.steps + steps_of(jax.device_get(spending))
                 steps = _with_thresholding(steps, thresholding)

@@ -114,6 +114,8 @@ class Synthesis(abc.ABC):
         @with_x64
         def block(index: int) -> Any:
             start = index * size
+            if rows.values is not None:
+                return finish(start, rows.values[:, start : start + size])
             with jax.default_device(devices[index % len(devices)]):
                 key = subkey(rows.key, str(start))
                 if self.by is None:
@@ -171,7 +173,7 @@ class Synthesis(abc.ABC):
         """The first of the synthetic rows, without drawing all of a large table."""
         if n == 0:
             return self._frame(np.zeros((len(self.schema) + bool(self.by), 0)))
-        if self.rows.values is not None or not 0 < n <= SHORT_BLOCK < self.rows.count:
+        if not 0 < n <= SHORT_BLOCK < self.rows.count:
             return self._frame(self.encoded_rows[:, :n])
         blocks = self._blocks(dataclasses.replace(self.rows, hosts=ALONE), lambda _, block: block)
         return self._frame(next(blocks)[:, :n])
@@ -287,7 +289,9 @@ class Synthesis(abc.ABC):
         """
         from dpsynth_jax.frames.saving import save
 
-        save(self, path, self.rows.count * len(self.schema) <= SAVED_CELLS if rows is None else rows)
+        save(
+            self, path, self.rows.count * len(self.schema) <= SAVED_CELLS if rows is None else rows
+        )
 
     def _title(self) -> str:
         n_columns, n_rows = len(self.schema) + bool(self.by), self.rows.count

@@ -1,4 +1,7 @@
-"""Saved releases: a ZIP of NumPy arrays and one JSON manifest, with no pickle and no key."""
+"""Saved releases: a ZIP of NumPy arrays and one JSON manifest, with no pickle.
+
+The only key in it is the one that draws the synthetic rows, which says nothing of the noise.
+"""
 
 import dataclasses
 import json
@@ -12,13 +15,15 @@ import numpy as np
 import pandas as pd
 
 from dpsynth_jax.atomic import atomic_write
-from dpsynth_jax.errors import InputError
+from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.frames.methods import result_type
-from dpsynth_jax.frames.result import Synthesis
+from dpsynth_jax.frames.result import ByArea, Synthesis, SyntheticRows
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import PrivacyReport
+from dpsynth_jax.privacy.keys import as_key, key_from_text, key_to_text
 from dpsynth_jax.pytree import REGISTRY
-from dpsynth_jax.table import Schema
+from dpsynth_jax.table import Column, Schema
+from dpsynth_jax.table.rows import MAX_ROWS
 from dpsynth_jax.table.storage import Storage
 
 FORMAT, VERSION = "dpsynth-jax release", 1
@@ -48,7 +53,30 @@ def _rebuild(node: Any, arrays: Any) -> Any:
     return REGISTRY[node["node"]](**fields) if "node" in node else fields
 
 
-def save(result: Synthesis, path: str | os.PathLike) -> None:
+def _describe_areas(by: ByArea, arrays: list[np.ndarray]) -> dict[str, Any]:
+    described = {"column": by.column.to_dict(), "storage": by.storage.to_dict()}
+    return vars(by) | described | {"models": _describe(by.models, arrays)}
+
+
+def _rebuild_areas(fields: dict[str, Any], arrays: Any) -> ByArea:
+    label, place = fields["label"], fields["place"]
+    column, storage = (
+        Column.from_dict(label, fields["column"]),
+        Storage.from_dict(fields["storage"]),
+    )
+    return ByArea(_rebuild(fields["models"], arrays), label, place, column, storage)
+
+
+def _rebuild_rows(draw: list | None, arrays: Any) -> SyntheticRows:
+    if draw is None:
+        values = arrays["rows"]
+        return SyntheticRows(values.shape[1], as_key(0), values)
+    count, key = draw
+    check_count("The saved number of rows", count, 0, MAX_ROWS)
+    return SyntheticRows(count, key_from_text(key))
+
+
+def save(result: Synthesis, path: str | os.PathLike, with_rows: bool) -> None:
     arrays: list[np.ndarray] = []
     manifest = {
         "format": FORMAT,
@@ -60,8 +88,11 @@ def save(result: Synthesis, path: str | os.PathLike) -> None:
         "storage": {name: storage.to_dict() for name, storage in result.storage.items()},
         "model": _describe(result.model, arrays),
         "rules": _describe(result.rules, arrays),
+        "by": result.by and _describe_areas(result.by, arrays),
+        "draw": None if with_rows else [result.rows.count, key_to_text(result.rows.key)],
     }
-    named = {f"arr_{i}": array for i, array in enumerate(arrays)} | {"rows": result.encoded_rows}
+    named = {f"arr_{i}": array for i, array in enumerate(arrays)}
+    named |= {"rows": result.encoded_rows} if with_rows else {}
     with (
         atomic_write(path) as temporary,
         # The fastest level already removes most of the padding and of the categories' zeros.
@@ -89,7 +120,8 @@ def load(path: str | os.PathLike) -> Synthesis:
                 storage={name: Storage.from_dict(s) for name, s in manifest["storage"].items()},
                 column_labels=pd.Index(manifest["column_labels"]),
                 privacy_report=PrivacyReport.from_dict(manifest["privacy_report"]),
-                encoded_rows=archive["rows"],
+                rows=_rebuild_rows(manifest.get("draw"), archive),
+                by=manifest.get("by") and _rebuild_areas(manifest["by"], archive),
                 rules=_rebuild(manifest["rules"], archive),
             )
     except InputError:

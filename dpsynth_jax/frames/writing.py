@@ -22,8 +22,6 @@ from dpsynth_jax.table import Column
 from dpsynth_jax.table.decoding import decode, decode_typed
 from dpsynth_jax.table.storage import Storage
 
-STORED_BLOCK = 2**17
-
 
 def _for_file(is_parquet: bool, values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
     """Parquet gets types for what was only text. Arrow's own strings stay strings."""
@@ -80,12 +78,8 @@ def write_rows(result: Synthesis, rows: SyntheticRows, path: Path) -> None:
     is_parquet = output_format(path) == "Parquet"
     no_rows = np.zeros((len(result.schema) + bool(result.by), 0))
     dtypes = result._frame(no_rows, functools.partial(_for_file, is_parquet)).dtypes
-    frame = functools.partial(result._frame, decoder=functools.partial(_as_codes, is_parquet))
-    if (stored := rows.values) is None or rows.hosts.count > 1:
-        frames = result._blocks(rows, lambda _, values: frame(values))
-    else:
-        starts = range(0, rows.count, STORED_BLOCK)
-        frames = (frame(stored[:, start : start + STORED_BLOCK]) for start in starts)
+    decoder = functools.partial(_as_codes, is_parquet)
+    frames = result._blocks(rows, lambda _, values: result._frame(values, decoder))
     with _own_part(path, rows.hosts) as part, table_writer(part, dtypes) as writer:
         for each in counted(frames, "Writing"):
             writer.write(each)

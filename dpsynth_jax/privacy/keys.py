@@ -36,6 +36,15 @@ def subkey(key: Key[Array, ""], purpose: str) -> Key[Array, ""]:
     return _from_bytes(hmac.digest(parent, purpose.encode(), "sha256"))
 
 
+def key_to_text(key: Key[Array, ""]) -> str:
+    """For a `subkey` that is not secret."""
+    return np.asarray(jax.random.key_data(key), "<u4").tobytes().hex()
+
+
+def key_from_text(text: str) -> Key[Array, ""]:
+    return _from_bytes(bytes.fromhex(text))
+
+
 def is_secure(key: Key[Array, "..."]) -> bool:
     return "chacha20" in str(key.dtype)
 

@@ -45,7 +45,12 @@ def _surplus(table: pa.Table, cap: int) -> np.ndarray:
 
 
 def rows_to_keep(
-    ids: Iterable[pa.Array], sizes: list[int], storage: Storage, cap: int, store: Store, hosts: Hosts
+    ids: Iterable[pa.Array],
+    sizes: list[int],
+    storage: Storage,
+    cap: int,
+    store: Store,
+    hosts: Hosts,
 ) -> Iterator[np.ndarray]:
     """For each of this host's batches of `ids`, which of its rows stay.
 

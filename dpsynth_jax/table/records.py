@@ -92,7 +92,9 @@ class Records:
         def thin(pair: tuple[dict[str, Any], np.ndarray]) -> int:
             batch, rows = pair[0], np.flatnonzero(pair[1])
             if len(rows) < len(pair[1]):
-                batch.update({name: store.put(store.get(r).take(rows)) for name, r in batch.items()})
+                batch.update(
+                    {name: store.put(store.get(r).take(rows)) for name, r in batch.items()}
+                )
             return len(rows)
 
         sizes = list(in_turn(thin, zip(self.batches, masks, strict=True)))

@@ -48,7 +48,10 @@ class Roles:
         named = {role: str(name) for role, name in given.items() if name is not None}
         if len(set(named.values())) < len(named):
             raise InputError("person, weights and by must name different columns.")
-        for role, limit, value in ("person", "max_rows", max_rows), ("weights", "max_weight", max_weight):
+        for role, limit, value in (
+            ("person", "max_rows", max_rows),
+            ("weights", "max_weight", max_weight),
+        ):
             if (role in named) != (value is not None):
                 raise InputError(f"{role} and {limit} go together: {limit} is its public cap.")
         if max_rows is not None:
@@ -57,7 +60,9 @@ class Roles:
         if max_weight is not None:
             least, most = WEIGHT_RANGE
             if not (isinstance(max_weight, numbers.Real) and least <= max_weight <= most):
-                raise InputError(f"max_weight must be from {least} to {most:g}, not {max_weight!r}.")
+                raise InputError(
+                    f"max_weight must be from {least} to {most:g}, not {max_weight!r}."
+                )
             max_weight = float(max_weight)
         return cls(max_rows=max_rows, max_weight=max_weight, **named)
 

@@ -10,6 +10,7 @@ from dpsynth_jax.privacy import Cost, Neighbours, as_key
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.table.discovery.learn import learn
 from dpsynth_jax.table.encoding import read_frame
+from dpsynth_jax.table.records import Records
 
 pytestmark = pytest.mark.usefixtures("x64")
 N = 5_000
@@ -25,7 +26,7 @@ def curator(seed, cost=None, n_rows=N):
 def learned(values, declared=None, seed=0, cost=None):
     cells = read_frame(pd.DataFrame({"x": values}))
     columns = Schema({"x": declared} if declared else {}).for_table(cells)
-    return learn(cells, columns, curator(seed, cost, len(values)), 1e-6).columns["x"]
+    return learn(Records.held(cells), columns, curator(seed, cost, len(values)), 1e-6).columns["x"]
 
 
 @pytest.mark.parametrize("cost", [Cost(0.01), Cost(0.5, pure=True)], ids=["zCDP", "pure"])
@@ -113,7 +114,9 @@ def test_a_column_with_nothing_learnable_warns(values):
 def test_a_label_at_the_edge_of_candidacy_passes_at_most_delta_of_the_time(cost):
     def passed(count):
         counts = np.full(20_000, count)
-        return len(curator(0, cost).frequent("labels", counts, cost.amount / 2, 0.02)[0]) / 20_000
+        parts = [(np.arange(len(part)), part) for part in np.split(counts, [7, 5_000])]
+        passing = curator(0, cost).frequent("labels", parts, cost.amount / 2, 0.02)
+        return sum(len(cells) for cells, _ in passing) / len(counts)
 
     assert passed(1) == 0
     assert 0 < passed(2) <= 0.02

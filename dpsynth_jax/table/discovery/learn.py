@@ -190,7 +190,9 @@ def learn(
             )
 
     # Where the storage type rules missing cells out, rare labels are dropped and not filled in.
-    by_user = [declared[n].nullable is not None and not may_need_labels(declared[n]) for n in columns]
+    by_user = [
+        declared[n].nullable is not None and not may_need_labels(declared[n]) for n in columns
+    ]
     storage = {name: storage[name] for name in columns}
     domain = build_domain(columns, by_user, [s.float_error for s in storage.values()])
     return Learned(columns, storage, dataclasses.replace(table, domain=domain))

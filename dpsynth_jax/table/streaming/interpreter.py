@@ -98,7 +98,9 @@ def _cond(inputs: list, hosts: Hosts, *, branches: Sequence[Any], **_: Any) -> l
     return _evaluate(branches[int(hosts.from_leader(inputs[0]))], inputs[1:], hosts)
 
 
-def _while(inputs: list, hosts: Hosts, *, cond_nconsts: int, body_nconsts: int, **loop: Any) -> list:
+def _while(
+    inputs: list, hosts: Hosts, *, cond_nconsts: int, body_nconsts: int, **loop: Any
+) -> list:
     fixed = cond_nconsts + body_nconsts
     tested, used, carry = inputs[:cond_nconsts], inputs[cond_nconsts:fixed], inputs[fixed:]
     while hosts.from_leader(_evaluate(loop["cond_jaxpr"], tested + carry, hosts)[0]):
@@ -106,7 +108,9 @@ def _while(inputs: list, hosts: Hosts, *, cond_nconsts: int, body_nconsts: int, 
     return carry
 
 
-def _scan(inputs: list, hosts: Hosts, *, jaxpr: Any, length: int, reverse: bool, **rest: Any) -> list:
+def _scan(
+    inputs: list, hosts: Hosts, *, jaxpr: Any, length: int, reverse: bool, **rest: Any
+) -> list:
     # JAX's versions describe the inputs' roles in different ways.
     n_fixed, n_carried = (
         (len(list(role)) for role in rest["ft_in"].update(inputs).unpack()[:2])
