@@ -1,5 +1,6 @@
 """PATE, on DataFrames."""
 
+import warnings
 from typing import Any, Unpack
 
 import jax
@@ -8,22 +9,75 @@ import pandas as pd
 from jaxtyping import Array
 
 from dpsynth_jax.compiling import for_size
+from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.frames.release import Common, public_cells, release
 from dpsynth_jax.frames.result import Synthesis
-from dpsynth_jax.privacy import Cost, Neighbours
+from dpsynth_jax.privacy import Cost, KeyLike, Neighbours, total_cost
 from dpsynth_jax.synth import pate
 from dpsynth_jax.synth.pate.ballots import check_columns
-from dpsynth_jax.synth.pate.model import check_options
+from dpsynth_jax.synth.pate.budget import LEAST_SDS, check_options, check_records, public_rows
+from dpsynth_jax.synth.pate.model import NO_MORE_RECORDS, RECORD_VOTES, STUDENT_VOTES
 from dpsynth_jax.table import Column, Schema, Table
+from dpsynth_jax.table.rows import padded_size
 
 
 class PateResult(Synthesis):
     method = "pate"
     sample_table = staticmethod(pate.sample)
 
+    @classmethod
+    def draw(cls, key: Array, model: Any, n_rows: int) -> np.ndarray:
+        """A student's rows, or the records that were voted on."""
+        if model.records is None:
+            return super().draw(key, model, n_rows)
+        return np.asarray(model.records.values)[:, :n_rows].copy()
+
+    def sample(self, n: int, key: KeyLike = None) -> pd.DataFrame:
+        """`n` fresh rows from the student. Mode "per_record" has none."""
+        if self.model.records is not None:
+            raise InputError(NO_MORE_RECORDS)
+        return super().sample(n, key)
+
+    @property
+    def mode(self) -> str:
+        return "student" if self.model.records is None else "per_record"
+
     @property
     def n_teachers(self) -> int:
         return int(np.asarray(self.model.n_teachers))
+
+    @property
+    def rho_per_record(self) -> float:
+        """What the votes on each record cost, in zCDP. A student's rows cost nothing."""
+        if self.model.records is None:
+            return 0.0
+        spent, voted = jax.device_get((self.model.spending[RECORD_VOTES], self.model.records.valid))
+        return float(spent.cost.rho / voted.sum())
+
+    @property
+    def parents(self) -> dict[Any, tuple]:
+        """The columns in the order in which they are drawn, each with those that it depends on."""
+        ballots, labels = jax.device_get(self.model.ballots), self.column_labels
+        return {
+            labels[columns[0]]: tuple(labels[columns[1:][shape[1:] > 1]])
+            for columns, shape in zip(ballots.columns, ballots.shape, strict=True)
+        }
+
+
+def _warn_of_noisy_votes(model: pate.Pate) -> None:
+    """For what no refusal could foresee, and for a student, who still has each column's shares."""
+    step = STUDENT_VOTES if model.records is None else RECORD_VOTES
+    spent, n_teachers, voters, n_rows = jax.device_get(
+        (model.spending[step], model.n_teachers, model.expected_voters, model.columns.n_rows)
+    )
+    sd, is_held_back = spent.scale.mean(), n_teachers < n_rows
+    if spent.cost.amount.any() and voters < LEAST_SDS * sd and (is_held_back or model.records):
+        remedy = "Leave n_teachers as None." if is_held_back else 'Use mode="student".'
+        message = (
+            f"About {voters:,.0f} teachers voted against noise of sd {sd:,.1f}, so the rows keep "
+            f"little or no dependence between columns. {remedy}"
+        )
+        warnings.warn(message, ReleaseWarning, stacklevel=3)
 
 
 def dp_pate_synth(
@@ -33,16 +87,33 @@ def dp_pate_synth(
     n_teachers: int | None = None,
     *,
     delta: float = 1e-6,
+    mode: str = "student",
     **common: Unpack[Common],
 ) -> PateResult:
-    """Synthesize from the noisy votes of teachers that are fitted on disjoint parts of the rows."""
-    check_options("student", n_teachers)
+    """Synthesize from the noisy votes of teachers that are fitted on disjoint parts of the rows.
 
-    def check(declared: dict[str, Column]) -> None:
+    By default a student learns from a fixed number of votes, and gives any number of rows. With
+    `mode="per_record"` each row is itself voted on, and the rows share the budget.
+    """
+    n_teachers = check_options(mode, n_teachers)
+
+    def check(declared: dict[str, Column], n_rows: int | None = None) -> None:
+        """`n_rows` is the row count, if it is public and known before any row is read."""
         check_columns(len(declared))
+        relation = Neighbours(common.get("neighbours", "replace"))
+        awaits_count = n_synth is None and n_rows is None and not relation.hides_row_count
+        if mode == "per_record" and not awaits_count:
+            cost = total_cost(epsilon, delta, common.get("rho"))
+            check_records(n_synth, n_rows, len(declared), n_teachers, cost, relation)
 
-    def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
+    def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, schema: Schema) -> Any:
         spend = for_size(pate.spend, public_cells(table, neighbours), "neighbours", "room")
-        return spend(key, table, cost, neighbours, n_teachers)
+        if mode == "student":
+            return spend(key, table, cost, neighbours, n_teachers)
+        n_rows = public_rows(table, neighbours)
+        n_records = check_records(n_synth, n_rows, len(schema), n_teachers, cost, neighbours)
+        return spend(key, table, cost, neighbours, n_teachers, n_records, padded_size(n_records))
 
-    return release(PateResult, fit, data, n_synth, epsilon, delta, check=check, **common)
+    result = release(PateResult, fit, data, n_synth, epsilon, delta, check=check, **common)
+    _warn_of_noisy_votes(result.model)
+    return result

@@ -97,7 +97,7 @@ class Ballots:
 
 
 def tally_ballot(teachers: Teachers, ballot: Ballots, groups: Array) -> Int64[Array, " answers"]:
-    """Private."""
+    """The teachers' points for each answer. It is private until `measure` adds noise."""
     return tally(teachers, lambda bins: lambda _: ballot.answer(groups, bins), 1, 1, MAX_ANSWERS)[0]
 
 

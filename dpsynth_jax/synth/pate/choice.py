@@ -8,6 +8,7 @@ score moves by at most 4 times the tally's L1 change, whatever a teacher does.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -45,6 +46,7 @@ class Setting(NamedTuple):
 
 
 def dependence(votes: Float64[Array, "answers groups"], context: Array, sd: Array) -> Array:
+    """How far the answers are from independent of the groups, within each answer's context."""
     by_context = jax.ops.segment_sum(votes, context, len(votes))
     shares = by_context / by_context.sum(axis=1, keepdims=True).clip(min=1 / POINTS)
     expected = votes.sum(axis=1, keepdims=True) * shares[context]
@@ -62,10 +64,9 @@ def _pair_scores(setting: Setting) -> Float64[Array, "columns columns views view
     n_columns, _, width = groups.shape
 
     def with_earlier(column: Array) -> Array:
-        def answers(bins: Array) -> functools.partial:
-            return functools.partial(
-                lambda own, other: own + bins[other], bins[column].astype(jnp.int32) * width
-            )
+        def answers(bins: Array) -> Callable[[Array], Array]:
+            own = bins[column].astype(jnp.int32) * width
+            return lambda other: own + bins[other]
 
         votes = tally(teachers, answers, n_columns, column, width**2).reshape(-1, width, width)
 
@@ -91,11 +92,9 @@ def _further_scores(
     teachers, groups, sizes, sd = setting
     used = jnp.where(ballot.n_answers <= OPEN_ANSWERS, position, 0)
 
-    def answers(bins: Array) -> functools.partial:
-        return functools.partial(
-            lambda own, index: own + groups[order[index], 1][bins[order[index]]],
-            ballot.answer(groups, bins) * SIDE,
-        )
+    def answers(bins: Array) -> Callable[[Array], Array]:
+        own = ballot.answer(groups, bins) * SIDE
+        return lambda index: own + groups[order[index], 1][bins[order[index]]]
 
     votes = tally(teachers, answers, len(order), used, OPEN_ANSWERS * SIDE)
     context = np.arange(OPEN_ANSWERS) // ballot.shape[0]

@@ -23,21 +23,21 @@ from dpsynth_jax.synth.pate.ballots import (
     tally_ballot,
 )
 from dpsynth_jax.synth.pate.sampling import cumulate, draw_bins
+from dpsynth_jax.synth.pate.shrinkage import likely_ratios
 from dpsynth_jax.synth.pate.teachers import Teachers, given_context, vote_sensitivity
 from dpsynth_jax.table import Table
 
 BLOCK_BITS = 8
 BLOCK = 2**BLOCK_BITS
-CLEAR_SDS = 2.0
 
 
-def _clean(votes: Float64[Array, "records groups"], shares: Float64[Array, " groups"]) -> Array:
-    """Keep the clear tallies, in sds of the noise. The others divide their sum by their shares."""
-    is_faint = votes < CLEAR_SDS
-    faint_shares = shares * is_faint
-    left = (votes * (faint_shares > 0)).sum(axis=1, keepdims=True).clip(min=0.5)
-    guess = left * faint_shares / faint_shares.sum(axis=1, keepdims=True).clip(min=1e-300)
-    return jnp.where(is_faint, guess.clip(max=CLEAR_SDS), votes)
+def _clean(
+    votes: Float64[Array, "records groups"], shares: Float64[Array, " groups"], is_paid: Array
+) -> Float64[Array, "records groups"]:
+    """Move the column's shares as far as the votes, in sds of the noise, can be believed."""
+    turnout = (votes * (shares > 0)).sum(axis=1).clip(min=1) * is_paid
+    ratios = likely_ratios(votes.ravel(), jnp.outer(turnout, shares).ravel(), 1.0)
+    return shares * ratios.reshape(votes.shape)
 
 
 def vote_records(
@@ -75,7 +75,7 @@ def vote_records(
             noisy = measure(query_key, exact, vote_sensitivity(neighbours), query_cost)
             column = ballot.columns[0]
             prior = jax.ops.segment_sum(shares[column], groups[column, ballot.views[0]], width)
-            votes = _clean(jnp.nan_to_num(noisy.value / noisy.noise.scale), prior)
+            votes = _clean(jnp.nan_to_num(noisy.value / noisy.noise.scale), prior, is_paid)
             through = cumulate(ballot.spread(votes, groups, shares))
             return draw_bins(through, jnp.arange(BLOCK, dtype=jnp.int32), uniforms[position])
 

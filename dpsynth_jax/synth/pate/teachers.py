@@ -6,6 +6,7 @@ each row draws a seat, and a row that sits alone can be read back from its seat'
 can change one teacher, in any way, and no other.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,12 +23,13 @@ from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import apart, chunk_rows, map_rows, sum_rows, take
 
-BIN_BITS, BINS_PER_WORD = 6, 10
-MAX_TEACHERS = 2**18
-# Past this many columns the seats are halved, which keeps their sums under 60 MB.
-WIDE_COLUMNS = 70
-# A teacher has one vote whatever its size, so small teachers waste the fewest rows.
-TEACHERS_PER_ROW = 2
+# A row is packed into words of BINS_PER_WORD bins. Below those, the first word counts the rows.
+COUNT_BITS, BIN_BITS, BINS_PER_WORD = 4, 6, 10
+SEATS = MAX_TEACHERS = 2**18
+# A teacher has one vote whatever its size, so rows that share a teacher waste signal.
+TEACHERS_PER_ROW = 8
+# In place of a number of teachers. None would compile a second program.
+CHOOSE = 0
 # One vote is this many points, which a teacher may divide among the answers.
 POINTS = 2**20
 
@@ -55,16 +57,11 @@ def vote_sensitivity(neighbours: Neighbours) -> Sensitivity:
     return Sensitivity(*(POINTS * norm for norm in neighbours.votes))
 
 
-def _n_seats(n_columns: int) -> int:
-    return MAX_TEACHERS * (1 if n_columns > WIDE_COLUMNS else 2)
-
-
-def plan_seating(n_rows: Array, n_columns: int, n_teachers: Array | int | None) -> Seating:
-    """`n_rows` counts a row as its weight over the largest allowed."""
-    if n_teachers is None:
-        n_teachers = jnp.rint(TEACHERS_PER_ROW * n_rows)
-    n_teachers = jnp.clip(n_teachers, 1, MAX_TEACHERS).astype(jnp.int64)
-    seats_each = _n_seats(n_columns) // n_teachers
+def plan_seating(n_rows: Array, n_teachers: Array | int) -> Seating:
+    """`n_rows` counts a row as its weight over the largest allowed. `n_teachers` may be CHOOSE."""
+    n_teachers = jnp.where(n_teachers == CHOOSE, jnp.rint(TEACHERS_PER_ROW * n_rows), n_teachers)
+    n_teachers = n_teachers.clip(1, MAX_TEACHERS).astype(jnp.int64)
+    seats_each = SEATS // n_teachers
     # The most rows sit alone when there is one for each seat.
     admitted = jnp.minimum(n_teachers * seats_each / n_rows, 1)
     load = n_rows * admitted / (n_teachers * seats_each)
@@ -81,38 +78,39 @@ def fit_teachers(
     neighbours: Neighbours,
 ) -> Teachers:
     """One pass. Rows are admitted in proportion to their weights, and then count alike."""
-    n_columns, finder = bins.layout.n_columns, columns.finder()
-    n_seats, own_bin = _n_seats(n_columns), bins.of_leaf - bins.layout.offsets[:, None]
-    word, place = np.divmod(np.arange(n_columns), BINS_PER_WORD)
-    shifts = BIN_BITS * place[:, None]
+    layout, finder = bins.layout, columns.finder()
+    own_bin = bins.of_leaf - layout.offsets[:, None]
+    word, place = np.divmod(np.arange(layout.n_columns), BINS_PER_WORD)
+    shifts = COUNT_BITS + BIN_BITS * place[:, None]
 
     def seat_and_pack(chunk: Table) -> Array:
         assert chunk.first_row is not None
         for_seat, coin = row_words(key, chunk.first_row, len(chunk.valid), 2).astype(jnp.int64)
         seat = (for_seat * seating.n_teachers * seating.seats_each) >> WORD_BITS
         weight = 1 if chunk.weights is None else chunk.weights / (neighbours.weight or 1)
-        seat = jnp.where(coin < seating.admitted * weight * 2.0**WORD_BITS, seat, n_seats)
+        seat = jnp.where(coin < seating.admitted * weight * 2.0**WORD_BITS, seat, SEATS)
         fields = apart(take(own_bin, finder(chunk.values))).astype(jnp.int64) << shifts
-        return jnp.stack([seat, *(fields[word == w].sum(axis=0) for w in np.unique(word))])
+        words = (fields[word == index].sum(axis=0) + int(index == 0) for index in np.unique(word))
+        return jnp.stack([seat, *words])
 
     def by_seat(chunk: Table) -> Array:
-        seat = jnp.where(chunk.valid, chunk.values[0], n_seats)
-        # A shared seat's sum may wrap round, but it is never read.
-        return jax.ops.segment_sum(chunk.values.at[0].set(1).T, seat, n_seats)
+        seat = jnp.where(chunk.valid, chunk.values[0], SEATS)
+        # A shared seat's sum may wrap round, which leaves its count as it is.
+        return jax.ops.segment_sum(chunk.values[1:].T, seat, SEATS)
 
-    packed = map_rows(seat_and_pack, table)
+    packed = dataclasses.replace(map_rows(seat_and_pack, table), weights=None)
     # Long chunks, because each one's sums fill all the seats.
-    sums = sum_rows(by_seat, Table(packed.values, packed.valid, packed.domain), cells_per_row=1)
+    sums = sum_rows(by_seat, packed, cells_per_row=1)
 
-    is_alone = sums[:, 0] == 1
-    (seat,) = jnp.nonzero(is_alone, size=n_seats)
+    is_alone = sums[:, 0] % 2**COUNT_BITS == 1
+    (seat,) = jnp.nonzero(is_alone, size=SEATS)
     n_remembered = is_alone.sum(dtype=jnp.int32)
-    is_used = jnp.arange(n_seats) < n_remembered
-    owner = jnp.where(is_used, seat // seating.seats_each, n_seats).astype(jnp.int32)
-    remembered = (apart(sums[seat, 1:].T)[word] >> shifts) & (2**BIN_BITS - 1)
-    return Teachers(
-        (remembered * is_used).astype(jnp.uint8), owner, _divide(owner, is_used), n_remembered
-    )
+    is_used = jnp.arange(SEATS) < n_remembered
+    owner = jnp.where(is_used, seat // seating.seats_each, SEATS).astype(jnp.int32)
+    remembered = (apart(sums[seat].T)[word] >> shifts) & (2**BIN_BITS - 1)
+    # Seventeen rows in a seat pass for one. Held to the bins, that misleads only their teacher.
+    remembered = jnp.minimum(remembered, np.array(layout.widths)[:, None] - 1) * is_used
+    return Teachers(remembered.astype(jnp.uint8), owner, _divide(owner, is_used), n_remembered)
 
 
 def _divide(group: Array, is_used: Array) -> Int32[Array, " seats"]:
@@ -124,7 +122,9 @@ def _divide(group: Array, is_used: Array) -> Int32[Array, " seats"]:
 def given_context(teachers: Teachers, context: Int32[Array, " seats"], n_contexts: int) -> Teachers:
     """The teachers with a whole vote in each context that they know. Ask about one at a time."""
     pairs = teachers.owner * n_contexts + context
-    group = jnp.searchsorted(jnp.sort(pairs), pairs)
+    pairs, seat = jax.lax.sort_key_val(pairs, jnp.arange(SEATS, dtype=jnp.int32), is_stable=False)
+    starts = jnp.diff(pairs, prepend=pairs[0]) > 0
+    group = jnp.zeros_like(seat).at[seat].set(jnp.cumsum(starts, dtype=jnp.int32))
     return teachers._replace(points=_divide(group, teachers.points > 0))
 
 
@@ -139,7 +139,7 @@ def tally(
 
     `answers(bins)(ballot)` gives each row's answer, from 0 to `size`.
     """
-    block = min(chunk_rows(32), len(teachers.points))
+    block = min(chunk_rows(32), SEATS)
 
     def add_block(index: Array, totals: Array) -> Array:
         bins = jax.lax.dynamic_slice_in_dim(teachers.bins, index * block, block, axis=1)
