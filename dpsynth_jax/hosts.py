@@ -69,7 +69,7 @@ class Hosts:
         return range(size * self.index // self.count, size * (self.index + 1) // self.count)
 
     def gather(self, data: bytes, failed: bool = False) -> list[bytes]:
-        """Every host's data. If one has `failed`, its data is the cause, and the others raise it."""
+        """Every host's data. One that has `failed` sends the cause, and the others raise it."""
         if self.count == 1:
             return [data]
         heads = _exchange(np.array([len(data), failed], np.int32))

@@ -7,21 +7,20 @@ from typing import Any, Unpack
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 
 from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.frames.intake import Intake, TableLike
-from dpsynth_jax.table.streaming import driven
 from dpsynth_jax.frames.release import Common, release
 from dpsynth_jax.frames.result import Synthesis, SyntheticRows
 from dpsynth_jax.privacy import Cost, KeyLike, Neighbours, total_cost
 from dpsynth_jax.synth import pate
 from dpsynth_jax.synth.pate.ballots import check_columns
-from dpsynth_jax.synth.pate.budget import LEAST_SDS, check_options, check_records, public_rows
+from dpsynth_jax.synth.pate.budget import LEAST_SDS, check_options, check_records
 from dpsynth_jax.synth.pate.model import NO_MORE_RECORDS, RECORD_VOTES, STUDENT_VOTES
-from dpsynth_jax.table import Column, Schema, Table
+from dpsynth_jax.table import Schema, Table
 from dpsynth_jax.table.rows import padded_size
+from dpsynth_jax.table.streaming import driven
 
 
 class PateResult(Synthesis):

@@ -196,8 +196,8 @@ def release(
                     model, local = _fit_with_areas(
                         key, fit, sample, intake, table, curator, complete
                     )
-                spending = model.spending | (local.spending if local else {})
-                steps = curator.steps + steps_of(jax.device_get(spending))
+                steps = curator.steps + steps_of(jax.device_get(model.spending))
+                steps += steps_of(jax.device_get(local.spending)) if local else []
                 steps = _with_thresholding(steps, thresholding)
                 report = PrivacyReport.from_steps(steps, delta, neighbours, not is_secure(key))
                 report = dataclasses.replace(report, max_weight=roles.max_weight)

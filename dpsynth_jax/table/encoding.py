@@ -75,7 +75,9 @@ class Spelled:
     `is_native` marks the rows that held something other than a string.
     """
 
-    def __init__(self, storage: Storage, distinct: tuple[np.ndarray, pa.Array], is_native: Any) -> None:
+    def __init__(
+        self, storage: Storage, distinct: tuple[np.ndarray, pa.Array], is_native: Any
+    ) -> None:
         self.storage, self.distinct, self.is_native = storage, distinct, is_native
 
     def take(self, rows: np.ndarray | slice) -> "Spelled":
