@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from dpsynth_jax.frames.saving import load
     from dpsynth_jax.frames.utility import (
         evaluate_downstream,
+        evaluate_marginals,
         evaluate_multivariate,
         evaluate_propensity,
         evaluate_univariate,
@@ -87,6 +88,7 @@ __all__ = [
     "dp_synthesize",
     "evaluate",
     "evaluate_downstream",
+    "evaluate_marginals",
     "evaluate_multivariate",
     "evaluate_propensity",
     "evaluate_univariate",
@@ -122,6 +124,7 @@ _NAMES_BY_MODULE = {
     ],
     "frames.utility": [
         "evaluate_downstream",
+        "evaluate_marginals",
         "evaluate_multivariate",
         "evaluate_propensity",
         "evaluate_univariate",
