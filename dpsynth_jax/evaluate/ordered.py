@@ -57,7 +57,8 @@ class Bins:
 
         place, n_bins = np.arange(MAX_BINS), MAX_BINS - is_point.sum()
         n_rest = n - lengths.sum()
-        ranks = (n_rest - 1) * (place + 1) // xp.maximum(n_bins, 1)
+        # Rounded as NumPy's lower quantiles at the levels of a `linspace` are.
+        ranks = ((n_rest - 1) * ((place + 1) * (1 / xp.maximum(n_bins, 1)))).astype(int)
         skipped = (starts - (xp.cumsum(lengths) - lengths) <= ranks[:, None]) * lengths
         cuts = ordered.take(ranks + skipped.sum(axis=1), mode="clip")
         is_nth = is_point & (xp.cumsum(is_point) == place[:, None] + 1)

@@ -46,9 +46,10 @@ def downstream(synth: Rows, orig: Rows, test: Rows, target: str) -> Downstream:
     limits = np.where(columns == index, MAX_CLASSES, label_limit(orig))
     sides = [side.where(side.present(index)) for side in (synth, orig, test)]
     *training, test = merge_rare(sides, limits)
-    terms = main_effects(training[1], np.delete(columns, index).tolist())
+    predictors = np.delete(columns, index).tolist()
     score = _classify if test.sizes[index] else _regress
-    rmse, accuracy, auc, floor = xp.array([score(terms, rows, test, index) for rows in training]).T
+    scores = [score(main_effects(rows, predictors), rows, test, index) for rows in training]
+    rmse, accuracy, auc, floor = xp.array(scores).T
     # A target that follows exactly from the rest leaves only rounding error to compare.
     ratio = xp.divide(*xp.maximum(rmse, floor[1]))
     return Downstream(*rmse, ratio, *accuracy, *auc)  # type: ignore[call-arg]

@@ -40,7 +40,7 @@ def fit_linear(terms: Terms, part: Part) -> Float64[Array, " terms"]:
 
     def sums(chunk: Rows) -> tuple:
         design = terms(chunk)
-        return gram(design), design @ masked(chunk.valid, response(chunk))
+        return gram(design), design.dot(masked(chunk.valid, response(chunk)))
 
     hessian, gradient = rows.sum(sums, len(terms))
     return _solve(hessian, gradient[:, None])[:, 0]
@@ -52,7 +52,7 @@ def _derivatives(terms: Terms, beta: Array, response: Callable[[Rows], Any], chu
     odds_against = xp.exp(xp.minimum(beta @ design * -sign, MAX_LOG_ODDS))
     right = 1 / (1 + odds_against)
     wrong = odds_against * right
-    loss, gradient = -xp.log(right).sum(where=chunk.valid), design @ (sign * wrong)
+    loss, gradient = -xp.log(right).sum(where=chunk.valid), design.dot(sign * wrong)
     design *= xp.sqrt(right * wrong)
     return loss, gradient, gram(design)
 

@@ -25,7 +25,7 @@ from dpsynth_jax.table.encoding import in_threads
 from dpsynth_jax.table.rows import padded_size
 
 Result = TypeVar("Result")
-HOST_CHUNK_CELLS, MIN_HOST_CHUNK, DEVICE_CHUNK_CELLS = 2**17, 2_048, 2**24
+HOST_CHUNK_CELLS, MIN_HOST_CHUNK, DEVICE_CHUNK_CELLS = 2**18, 2_048, 2**24
 # Below this many rows, threads only fight over the interpreter.
 THREADED_ROWS = 2**14
 # Sums are grouped in the same way on any number of cores, and so round in the same way.
@@ -113,8 +113,8 @@ class Rows:
         on_host = max(HOST_CHUNK_CELLS // width, MIN_HOST_CHUNK)
         return min(on_host if self.xp is np else DEVICE_CHUNK_CELLS // width, len(self))
 
-    def _chunk(self, start: int, size: int) -> "Rows":
-        return dataclasses.replace(self, columns=tuple(x[start:][:size] for x in self.columns))
+    def _chunk(self, start: int, stop: int) -> "Rows":
+        return dataclasses.replace(self, columns=tuple(x[start:stop] for x in self.columns))
 
     def sum(self, function: Callable[["Rows"], Any], width: int) -> Any:
         """Add up `function` of chunks of rows, of each of which it makes `width` numbers."""
@@ -122,7 +122,9 @@ class Rows:
         if self.xp is np:
 
             def of_stretch(starts: np.ndarray) -> Any:
-                return functools.reduce(add, (function(self._chunk(at, size)) for at in starts))
+                return functools.reduce(
+                    add, (function(self._chunk(at, at + size)) for at in starts)
+                )
 
             starts = np.arange(0, len(self), size)
             stretches = np.array_split(starts, min(STRETCHES, len(starts)))
@@ -142,7 +144,7 @@ class Rows:
         """`function` of chunks of rows, joined along its last axis."""
         size = self._chunk_size(width)
         if self.xp is np:
-            chunks = [self._chunk(start, size) for start in range(0, len(self), size)]
+            chunks = [self._chunk(at, at + size) for at in range(0, len(self), size)]
             return np.concatenate(self.side_by_side(function, chunks), axis=-1)
 
         def of_row(row: Rows) -> Array:

@@ -1,9 +1,12 @@
 """The terms of a linear model, made from a chunk of rows at a time and never held for all."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float64, Int
 
@@ -27,8 +30,8 @@ class Terms:
 
     kind: np.ndarray
     column: np.ndarray
-    centre: Float64[Array, "numbers 1"]
-    scale: Float64[Array, "numbers 1"]
+    centre: Float64[Array, " numbers"]
+    scale: Float64[Array, " numbers"]
     factors: Int[Array, "2 products"] | np.ndarray
 
     def __len__(self) -> int:
@@ -36,34 +39,40 @@ class Terms:
 
     def __call__(self, rows: Rows) -> Float64[Array, "terms rows"]:
         """A fresh array, which is zero in the rows that are not valid."""
-        xp, (numbers, missing) = rows.xp, (self.column[self.kind == k] for k in (NUMBER, MISSING))
-        labels = np.unique(self.column[self.kind == LABEL], return_counts=True)
-        blocks = [xp.ones((1, len(rows)), bool), *(rows.columns[j][None] for j in numbers)]
-        blocks += [xp.isnan(rows.columns[j])[None] for j in missing]
-        blocks += [
-            rows.columns[j] == np.arange(count, dtype=np.int32)[:, None]
-            for j, count in zip(*labels, strict=True)
-        ]
-        design = self._standardised(xp.concatenate(blocks, dtype=float), rows, missing.size > 0)
-        design = masked(rows.valid, design)
-        if not self.factors.size:
-            return design
-        products = design[self.factors[0]]
-        products *= design[self.factors[1]]
-        return xp.concatenate([design, products])
+        numbers, missing, labels = self._sources
+        cells = [rows.columns[j] for j in numbers]
+        flags = [rows.xp.isnan(rows.columns[j])[None] for j in missing]
+        flags += [rows.columns[j] == indices for j, indices in labels]
+        if rows.xp is np:
+            return self._in_place(rows, cells, flags)
+        scaled = [(x - c) * s for x, c, s in zip(cells, self.centre, self.scale, strict=True)]
+        tamed = jnp.nan_to_num(jnp.array([jnp.ones(len(rows)), *scaled]))
+        main = masked(rows.valid, jnp.concatenate([tamed.clip(-MAX_SCALED, MAX_SCALED), *flags]))
+        return jnp.concatenate([main, main[self.factors[0]] * main[self.factors[1]]])
 
-    def _standardised(self, design: Any, rows: Rows, has_missing: bool) -> Array:
-        numbers = design[1 : 1 + len(self.centre)]
-        numbers -= self.centre
-        numbers *= self.scale
-        if rows.xp is not np:
-            tamed = rows.xp.nan_to_num(numbers).clip(-MAX_SCALED, MAX_SCALED)
-            return design.at[1 : 1 + len(numbers)].set(tamed)
-        if has_missing:
+    def _in_place(self, rows: Rows, cells: list, flags: list) -> Any:
+        """The same on the host, where the time goes on passes over memory."""
+        design, end = np.empty((len(self), len(rows))), 1 + len(cells)
+        design[0], numbers = 1, design[1:end]
+        for row, x, centre in zip(numbers, cells, self.centre, strict=True):
+            np.subtract(x, centre, out=row)
+        # Scaling changes no fit, and only extreme numbers need it.
+        if max(rows.largest, self.scale.max(initial=0)) > MAX_SCALED**0.5:
+            np.clip(numbers * self.scale[:, None], -MAX_SCALED, MAX_SCALED, out=numbers)
+        if self._sources[1]:
             numbers[np.isnan(numbers)] = 0
-        if rows.largest * self.scale.max(initial=0) > MAX_SCALED:
-            numbers.clip(-MAX_SCALED, MAX_SCALED, out=numbers)
+        if flags:
+            np.concatenate(flags, out=design[end : len(self.kind)])
+        for row, (left, right) in zip(design[len(self.kind) :], self.factors.T, strict=True):
+            np.multiply(design[left], design[right], out=row)
         return design
+
+    @functools.cached_property
+    def _sources(self) -> tuple[list, list, list]:
+        numbers, missing, labels = (self.column[self.kind == k] for k in (NUMBER, MISSING, LABEL))
+        counts = collections.Counter(labels.tolist())
+        indices = [(j, np.arange(n, dtype=np.int32)[:, None]) for j, n in counts.items()]
+        return numbers.tolist(), missing.tolist(), indices
 
     def with_products(self, factors: Any) -> "Terms":
         return dataclasses.replace(self, factors=factors)
@@ -90,18 +99,19 @@ def _standardise(rows: Rows, numbers: list[int]) -> tuple[Array, Array]:
     """A rough centre and scale keep sums of products well conditioned, and change no fit."""
     xp, step = rows.xp, -(-len(rows) // HEAD_ROWS)
     if not numbers:
-        return xp.zeros((0, 1)), xp.zeros((0, 1))
+        return xp.zeros(0), xp.zeros(0)
     some = xp.stack([masked(rows.valid, rows.columns[j], np.nan)[::step] for j in numbers])
-    over = {"axis": 1, "where": some == some, "keepdims": True}
+    over = {"axis": 1, "where": some == some}
     lower, upper = some.min(initial=np.inf, **over), some.max(initial=-np.inf, **over)
-    mean = some.sum(**over) / (some == some).sum(axis=1, keepdims=True)
+    mean = some.sum(**over) / (some == some).sum(axis=1)
     # Clipping makes the centre of a constant column exact.
     centre = xp.where(lower <= upper, mean.clip(lower, upper), 0)
     return centre, xp.where(upper - lower > 1e-300, 1 / (upper - lower), 1)
 
 
 def gram(design: Float64[Array, "terms rows"]) -> Float64[Array, "terms terms"]:
-    return design @ design.T
+    # With a small result, NumPy's `dot` lets other threads run, and its `@` does not.
+    return design.dot(design.T)
 
 
 def cross_products(terms: Terms, rows: Rows) -> Float64[Array, "terms terms"]:

@@ -3,12 +3,18 @@
 import dataclasses
 import html
 import json
+import re
 from typing import Any, ClassVar
 
 import pandas as pd
 
 CONFIDENTIAL = "Confidential: computed from the real rows, without privacy."
 SHOWN_ROWS = 30
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a column's name could command a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def plain(value: Any) -> Any:
@@ -66,7 +72,7 @@ class Scores:
         return parts + ([f"<p>{html.escape(n)}</p>" for n in notes] if as_html else notes)
 
     def __repr__(self) -> str:
-        return "\n\n".join(self._render(as_html=False))
+        return printable("\n\n".join(self._render(as_html=False)))
 
     def _repr_html_(self) -> str:
         return "".join(self._render(as_html=True))
