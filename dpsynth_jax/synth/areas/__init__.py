@@ -2,7 +2,8 @@
 
     share = areas.national_share(n_rows, n_areas, cost, neighbours)
     national = method.spend(key, table, cost * share, neighbours)
-    local = areas.spend(key2, table, national, cost * (1 - share), neighbours, n_areas, method.sample)
+    rest = cost * (1 - share)
+    local = areas.spend(key2, table, national, rest, neighbours, n_areas, method.sample)
     area_of_row = np.repeat(np.arange(n_areas), areas.allot(local, n))
     rows = areas.sample_rows(key3, method.sample, national, local, area_of_row[:block])
 

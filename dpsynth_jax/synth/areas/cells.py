@@ -13,7 +13,7 @@ from dpsynth_jax.synth.adaptive.bins import Bins, leaf_masses, make_bins, refine
 from dpsynth_jax.synth.adaptive.layout import Layout
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.table.domain import ColumnShape
-from dpsynth_jax.table.driver import histogram, sum_rows, take
+from dpsynth_jax.table.driver import apart, sum_rows, take
 from dpsynth_jax.table.rows import Table
 
 MAX_AREAS, MAX_COUNTS = 2**18, 2**24
@@ -27,8 +27,7 @@ def plan_cells(shapes: Sequence[ColumnShape], n_areas: int) -> Layout:
     """Each column's number of cells, from public facts alone."""
     check_count("The number of areas", n_areas, 1, MAX_AREAS)
     wanted = [
-        min(shape.size or NUMERIC_CELLS, CAPS[0] if shape.labelled else NUMERIC_CELLS)
-        + shape.nullable
+        min((shape.size or CAPS[0]) + shape.nullable, CAPS[0] if shape.labelled else NUMERIC_CELLS)
         for shape in shapes
     ]
     for cap in CAPS:
@@ -89,9 +88,14 @@ class AreaCells:
     ) -> Int32[Array, "areas cells"]:
         """Count the valid rows of each listed area."""
         n_cells, counted = self.layout.n_bins, valid & (areas >= 0) & (areas < n_areas)
-        places = (areas.astype(jnp.int32) * n_cells + cells).reshape(1, -1)
-        counted = jnp.broadcast_to(counted, cells.shape).reshape(1, -1)
-        return histogram(places, counted, n_areas * n_cells).reshape(n_areas, n_cells)
+        # An index past the end is dropped.
+        first = apart(jnp.where(counted, areas, n_areas).astype(jnp.int32) * n_cells)
+
+        def add(counts: Array, column: Array) -> tuple[Array, None]:
+            return counts.at[first + column].add(1, mode="drop", wrap_negative_indices=False), None
+
+        counts, _ = jax.lax.scan(add, jnp.zeros(n_areas * n_cells, jnp.int32), cells)
+        return counts.reshape(n_areas, n_cells)
 
     def count(self, table: Table, n_areas: int) -> Int64[Array, "areas cells"]:
         """The one pass. A row falls in at most one (area, cell) of each column."""

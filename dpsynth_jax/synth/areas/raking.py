@@ -45,7 +45,7 @@ def rake(
 
     def members_of(step: Array) -> Array:
         part = jax.lax.dynamic_slice_in_dim(pool, step * size % n_rows, size, axis=1)
-        return (part[cells.layout.owners].T == np.arange(n_cells)).astype(jnp.float32)
+        return (np.arange(n_cells) == part[cells.layout.owners].T).astype(jnp.float32)
 
     step_size, wanted = _step_size(members_of(jnp.int32(0)), overall), shares.astype(jnp.float32)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float64, Int, Int32, Int64, Key
 from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.synth.areas.model import Areas, ByArea, Sample
-from dpsynth_jax.synth.areas.moving import look_up, move
+from dpsynth_jax.synth.areas.moving import Mover, look_up
 from dpsynth_jax.synth.areas.raking import CHOICES
 from dpsynth_jax.synth.columns import stratified_uniforms
 from dpsynth_jax.synth.columns.draw import UNIT
@@ -23,6 +23,7 @@ from dpsynth_jax.table.driver import apart, take
 BLOCK = 2**17
 STRATUM_BITS = 8
 MAX_ROWS = 2**50
+MAX_LOG = 40.0
 
 
 def allot(areas: Areas, n: Any) -> Int64[Array, " areas"]:
@@ -57,13 +58,14 @@ def _choose(areas: Areas, cells: Array, area: Array, uniform: Array) -> Int32[Ar
         window = jax.lax.dynamic_slice_in_dim(twice, shift, n_rows, axis=1)
         return sum(look_up(areas.tilts, first + window[c]) for c in range(n_columns))  # type: ignore[return-value]
 
-    excess = CHOICES * jax.nn.softmax(jax.lax.map(log_appeal, shifts), axis=0) - 1
-    through = jnp.matmul(
-        jnp.tri(CHOICES, dtype=jnp.float32), excess.clip(min=0), precision="highest"
-    )
-    goal = uniform.astype(jnp.float32) * through[-1]
-    other = (through[:-1] * -excess[0] <= goal).sum(axis=0, dtype=jnp.int32)
-    shift = jnp.where(uniform < -excess[0], jnp.asarray(shifts)[other], 0)
+    appeal = jnp.exp(jax.lax.map(log_appeal, shifts).clip(-MAX_LOG, MAX_LOG))
+    mean = sum(appeal) / CHOICES
+    goal, shift = (mean - appeal[0]) - uniform.astype(jnp.float32) * mean, jnp.int32(0)
+    # The shortfall of its own is a part of the others' excess, and `goal` is uniform within it.
+    excess = [(other - mean).clip(min=0) for other in appeal[1:]]
+    goal *= sum(excess) / (mean - appeal[0]).clip(min=1e-30)
+    for amount, other in zip(excess, shifts[1:], strict=True):
+        shift, goal = jnp.where((goal > 0) & (amount > 0), other, shift), goal - amount
     return (jnp.arange(n_rows, dtype=jnp.int32) + shift) % n_pool
 
 
@@ -81,17 +83,28 @@ def _adapt(
         return candidates[:, :0], candidates[:, :0]
     listed = (area_of_row >= 0) & (area_of_row < n_areas)
     area = jnp.where(listed, area_of_row, 0).astype(jnp.int32)
-    seed, size = jax.random.bits(key, (), jnp.uint64), n_rows + -n_rows % 2**STRATUM_BITS
-    uniforms = stratified_uniforms(seed, 1 + len(candidates), jnp.int64(0), size, STRATUM_BITS)
-    uniforms = uniforms[:, :n_rows] / UNIT
+    columns = jnp.arange(len(candidates))
+    seeds = jax.random.bits(key, (len(columns) + 1,), jnp.uint64)
+
+    def uniforms(stream: Any) -> Float64[Array, "1 rows"]:
+        size = n_rows + -n_rows % 2**STRATUM_BITS
+        draws = stratified_uniforms(seeds[stream], 1, jnp.int64(0), size, STRATUM_BITS)
+        return draws[:, :n_rows] / UNIT
 
     leaves = apart(areas.cells.columns.finder()(candidates))
     cells = take(areas.cells.bins.of_leaf, leaves)
-    picks = apart(_choose(areas, cells, area, jnp.where(listed, uniforms[0], 1)))
-    index = jnp.broadcast_to(picks, (len(candidates), n_rows))
-    chosen, leaves = apart(take(candidates, index)), apart(take(leaves, index))
-    is_copy = picks != np.arange(n_rows)
-    return chosen, move(areas, chosen, leaves, area, listed, is_copy, uniforms[1:])
+    picks = apart(_choose(areas, cells, area, jnp.where(listed, uniforms(-1)[0], 1)))
+    cells = jax.lax.map(lambda column: look_up(column, picks), cells)
+    mover = Mover(
+        areas, areas.cells.tally(cells, area, listed, n_areas), area, picks != jnp.arange(n_rows)
+    )
+
+    def move(column: Array) -> tuple[Array, Array]:
+        chosen, leaf = (apart(look_up(each[column], picks))[None] for each in (candidates, leaves))
+        moved = mover(column, chosen, leaf, cells[column][None], uniforms(column))
+        return chosen[0], jnp.where(listed, moved, chosen)[0]
+
+    return jax.lax.map(move, columns)
 
 
 @functools.partial(jax.jit, static_argnames="sample")
