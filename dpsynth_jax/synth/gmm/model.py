@@ -16,10 +16,11 @@ from dpsynth_jax.privacy.accounting import Scalar
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns import Columns, fit_columns, sample_rows
 from dpsynth_jax.synth.columns.draw import UNIT, UNIT_BITS
-from dpsynth_jax.synth.gmm.components import Components, Whitener, root
+from dpsynth_jax.synth.gmm.components import Components, root
 from dpsynth_jax.synth.gmm.options import STATIC, Count, check_options, not_numeric
 from dpsynth_jax.synth.gmm.rounds import run_rounds
 from dpsynth_jax.synth.gmm.start import Units, find_units
+from dpsynth_jax.synth.gmm.whitening import Whitener
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import apart, map_rows
 

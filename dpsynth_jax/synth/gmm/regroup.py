@@ -17,7 +17,6 @@ from dpsynth_jax.synth.gmm.components import (
     log_volume,
     outer,
     root,
-    transform,
 )
 
 PROBE_PAIRS = 64
@@ -50,8 +49,8 @@ def _loss(one: Components, other: Components) -> Array:
     pair = jax.tree.map(lambda *fields: jnp.stack(fields), one, other, both)
     roots = root(pair.covariances)
     log_peaks = jnp.log(pair.weights) - log_volume(roots)
-    offsets = transform(roots[:2], probes) + (pair.means[:2] - pair.means[1::-1])[..., None]
-    crossed = transform(inverse(roots[1::-1]), offsets)
+    offsets = roots[:2] @ probes + (pair.means[:2] - pair.means[1::-1])[..., None]
+    crossed = inverse(roots[1::-1]) @ offsets
     log_odds = (log_peaks[1::-1] - log_peaks[:2])[:, None]
     log_odds += (probes**2 - crossed**2).sum(axis=(1, 2)) / 2
     return pair.weights[:2] @ (

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32, Float64, Int, Int64
 
-from dpsynth_jax.synth.gmm.components import Components, Whitener
+from dpsynth_jax.synth.gmm.components import Components
 from dpsynth_jax.synth.gmm.start import Units
+from dpsynth_jax.synth.gmm.whitening import Whitener, add_up, sum_squares
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import apart, sum_rows
 
@@ -48,8 +49,9 @@ def _within(values: Array, lower: float, upper: float) -> Array:
 
 def _shares(log_joint: Float[Array, "components rows"], valid: Array) -> Array:
     """Whole numbers that add up to at most WHOLE in each row, and to 0 if it has no density."""
-    odds = _within(jnp.exp(log_joint - log_joint.max(axis=0)), 0, 1)
-    per_odds = jnp.where(valid, WHOLE * SHORT_OF_ONE / odds.sum(axis=0).clip(min=1), 0)
+    log_joint = apart(log_joint)
+    odds = _within(jnp.exp(log_joint - apart(log_joint.max(axis=0))), 0, 1)
+    per_odds = jnp.where(valid, WHOLE * SHORT_OF_ONE / add_up(lambda odds: odds, odds).clip(min=1), 0)
     return jnp.floor(odds * apart(per_odds))
 
 
@@ -60,7 +62,7 @@ def chunk_sums(
     chunk: Table,
 ) -> Int[Array, "components entries"]:
     """Each component's count, then its scores."""
-    has_gaps, size = chunk.domain.flags("nullable").any(), whitener.matrices.shape[-1]
+    has_gaps, size = chunk.domain.flags("nullable").any(), whitener.means.shape[2]
     values = apart(units.standard(units.clamped(chunk.values)))
     # In a block, each column with gaps costs a projection, so only those found to have any get one.
     gapped = (units.gaps[:, 0] > 0) | (size == 1) if has_gaps else None
@@ -75,7 +77,7 @@ def chunk_sums(
         gaps = units.gaps.astype(np.float32)
         parts.append(_within(jnp.isnan(values).astype(np.float32) - gaps, -1, 1)[None])
     parts = [part.reshape(len(part), -1, part.shape[-1]) for part in parts]
-    length = jnp.sqrt(sum((part**2).sum(axis=1) for part in parts))
+    length = jnp.sqrt(sum(map(sum_squares, parts)))
     # A radius that is no number counts as 1.
     factor = apart(shares * SHORT_OF_ONE / jnp.maximum(length, jnp.fmax(radii, 1)[:, None]))
 
