@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from dpsynth_jax.frames.clip import clip_data
     from dpsynth_jax.frames.copula import dp_copula_synth
+    from dpsynth_jax.frames.epsilon_audit import audit_epsilon
     from dpsynth_jax.frames.gmm import dp_gmm_synth
     from dpsynth_jax.frames.inference import (
         Inference,
@@ -68,6 +69,7 @@ __all__ = [
     "Schema",
     "audit",
     "audit_attribute_disclosure",
+    "audit_epsilon",
     "audit_exact_copies",
     "audit_linkage_risk",
     "audit_membership_risk",
@@ -131,6 +133,7 @@ _NAMES_BY_MODULE = {
         "evaluate_utility",
     ],
     "frames.reports": ["compare"],
+    "frames.epsilon_audit": ["audit_epsilon"],
     "frames.clip": ["clip_data"],
     "frames.copula": ["dp_copula_synth"],
     "frames.inference": [
