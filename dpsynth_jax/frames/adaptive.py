@@ -1,8 +1,7 @@
 """The adaptive synthesizer, on DataFrames."""
 
 import dataclasses
-import functools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Unpack
 
 import jax
@@ -20,14 +19,24 @@ from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, as_key
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.synth import adaptive
-from dpsynth_jax.synth.adaptive.layout import NONE, check_columns, plan_layout
-from dpsynth_jax.synth.adaptive.workload import Workload, resolve
+from dpsynth_jax.synth.adaptive.layout import check_columns, plan_layout
+from dpsynth_jax.synth.adaptive.workload import NO_WORKLOAD, resolve
 from dpsynth_jax.synth.constrained.forbidden import forbidden_bins
-from dpsynth_jax.synth.constrained.rules import Allow, Forbid, NotAbove, Rule, encode_rules
+from dpsynth_jax.synth.constrained.rules import (
+    Allow,
+    Forbid,
+    NotAbove,
+    Rule,
+    encode_rules,
+    named_columns,
+)
 from dpsynth_jax.synth.constrained.sampler import Sampler, check_satisfiable
-from dpsynth_jax.table import Column
+from dpsynth_jax.table import Column, Table
 from dpsynth_jax.table.conditions import Condition, ValueSet
 from dpsynth_jax.table.domain import build_domain
+
+# Steering costs about 50 times as much as drawing, and gains less and less as the rows grow.
+MAX_STEERED_ROWS = 2_000_000
 
 
 def _generator(key: Array) -> np.random.Generator:
@@ -37,6 +46,11 @@ def _generator(key: Array) -> np.random.Generator:
 class AdaptiveResult(Synthesis):
     method = "adaptive"
     sample_table = staticmethod(adaptive.sample)
+
+    @classmethod
+    def sampler_for(cls, n_rows: int) -> Callable[..., Table]:
+        """What draws each block of a sample of `n_rows` in all."""
+        return adaptive.sample if n_rows <= MAX_STEERED_ROWS else adaptive.sample_unsteered
 
     @with_x64
     def sample(
@@ -80,22 +94,14 @@ class AdaptiveResult(Synthesis):
 
     @property
     def measured(self) -> pd.DataFrame:
-        """Each measured marginal's `round` (0 if required), `columns`, `shape` and `noise_sd`."""
-        records = []
-        for first_round, measured in enumerate((self.model.required, self.model.selected)):
-            if measured is None:
-                continue
-            tables, counts = jax.device_get((measured.tables, measured.counts))
-            for *place, _ in np.argwhere(counts.cost.amount > 0):
-                columns, shape = tables.columns[*place], tables.shape[*place]
-                records.append(
-                    (
-                        first_round + sum(place[:-1]),
-                        tuple(self.column_labels[columns[columns != NONE]]),
-                        tuple(shape[columns != NONE].tolist()),
-                        counts.noise.scale[*place, 0],
-                    )
-                )
+        """Each measured marginal's `round` (0 if not chosen), `columns`, `shape` and `noise_sd`."""
+        from dpsynth_jax.frames.questions import raw_tables
+
+        records = [
+            (table.round, table.labels(self), table.counts.shape, table.scale)
+            for table in raw_tables(jax.device_get(self.model))
+            if table.round >= 0
+        ]
         return pd.DataFrame(records, columns=["round", "columns", "shape", "noise_sd"])
 
 
@@ -119,21 +125,23 @@ def dp_adaptive_synth(
     rules = list(rules) if isinstance(rules, Iterable) else [rules]
     common["key"] = as_key(common.get("key"))
     declared_columns: dict[str, Column] = {}
+    known: dict[tuple, tuple[Rule, ...]] = {}
+    wanted = NO_WORKLOAD
 
     def checked_rules(columns: Mapping[str, Column]) -> tuple[Rule, ...]:
-        encoded = encode_rules(rules, columns, declared_columns)
-        check_satisfiable(encoded, columns)
-        return encoded
-
-    @functools.cache  # The workload may be an iterator.
-    def resolved() -> Workload:
-        return resolve(workload, target, list(data.columns))
+        """Checked again only when something was learned about the columns that they name."""
+        named = tuple(columns.get(str(label)) for rule in rules for label in named_columns(rule))
+        if named not in known:
+            known[named] = encode_rules(rules, columns, declared_columns)
+            check_satisfiable(known[named], columns)
+        return known[named]
 
     def check(declared: dict[str, Column]) -> None:
+        nonlocal wanted
         check_columns(len(declared))
         declared_columns.update(declared)
         checked_rules(declared)
-        wanted = resolved()
+        wanted = resolve(workload, target, list(declared))
         if not any(column.lacks for column in declared.values()):
             unknown = [False] * len(declared)
             plan_layout(build_domain(declared, unknown, unknown).shapes, wanted)
@@ -141,7 +149,7 @@ def dp_adaptive_synth(
     def fit(key: Any, table: Any, cost: Any, neighbours: Any, schema: Any) -> adaptive.Adaptive:
         forbid = Partial(forbidden_bins, checked_rules(schema)) if rules else None
         spend = for_size(adaptive.spend, public_cells(table, neighbours), "neighbours", "workload")
-        return spend(key, table, cost, neighbours, resolved(), forbid)
+        return spend(key, table, cost, neighbours, wanted, forbid)
 
     result = release(AdaptiveResult, fit, data, n_synth, epsilon, delta, check=check, **common)
     result = dataclasses.replace(result, rules=checked_rules(result.schema))

@@ -51,6 +51,17 @@ class RawTable:
     counts: np.ndarray
     noise: pumba.Noise
 
+    @property
+    def scale(self) -> float:
+        return float(jax.tree.leaves(self.noise)[0])
+
+    @property
+    def variance(self) -> float:
+        return self.scale**2 * (2 if isinstance(self.noise, pumba.Laplace) else 1)
+
+    def labels(self, result: Synthesis) -> tuple:
+        return tuple(result.column_labels[[axis.column for axis in self.axes]])
+
 
 def _binned_axis(model: Any, column: int, view: int) -> Axis:
     place = model.bins.groups[view, model.bins.of_leaf[column]]
@@ -68,7 +79,7 @@ def raw_tables(model: Any) -> Iterator[RawTable]:
             index, : 1 + np.count_nonzero(np.diff(starts))
         ]
         yield RawTable(-1, (Axis(index, starts, np.arange(len(starts))),), counts, noise[index, 0])
-    for first_round, name in enumerate(("required", "selected")):
+    for name in ("required", "selected"):
         if (measured := getattr(model, name, None)) is None:
             continue
         tables, noise = measured.tables, pumba.noise_of(measured.counts)
@@ -78,8 +89,7 @@ def raw_tables(model: Any) -> Iterator[RawTable]:
             axes = tuple(_binned_axis(model, column, view) for column, view in views)
             shape = tables.shape[*place][is_axis]
             counts = measured.counts.value[*place][: math.prod(shape)].reshape(shape)
-            chosen_in = first_round + sum(place[:-1]) if len(axes) > 1 else 0
-            yield RawTable(chosen_in, axes, counts, noise[*place, 0])
+            yield RawTable(int(sum(place[:-1])), axes, counts, noise[*place, 0])
 
 
 def _places(axis: Axis, size: int, wanted: ValueSet, columns: Columns) -> np.ndarray | None:
@@ -116,23 +126,15 @@ def _answering(model: Any, conditions: list[Sets]) -> tuple[RawTable, list[np.nd
             break
         masks: list = [_cells(table, sets, model.columns) for sets in conditions]
         if all(mask is not None for mask in masks):
-            found.append((np.sum(masks[0] & masks[1]) * _variance(table), table, masks))
+            found.append((np.sum(masks[0] & masks[1]) * table.variance, table, masks))
     return min(found, key=lambda each: each[0])[1:] if found else None
-
-
-def _scale(noise: pumba.Noise) -> float:
-    return float(jax.tree.leaves(noise)[0])
-
-
-def _variance(table: RawTable) -> float:
-    return _scale(table.noise) ** 2 * (2 if isinstance(table.noise, pumba.Laplace) else 1)
 
 
 def _independent_row_count(model: Any, table: RawTable) -> tuple[float | None, float]:
     """The number of rows by the other first-level counts, and its variance; None if it is vague."""
     firsts = itertools.takewhile(lambda other: other.round < 0, raw_tables(model))
     others = [o for o in firsts if table.round >= 0 or o.axes[0].column != table.axes[0].column]
-    precision = np.array([1 / (other.counts.size * _variance(other)) for other in others])
+    precision = np.array([1 / (other.counts.size * other.variance) for other in others])
     if not others:
         return None, math.inf
     n_rows = np.average([other.counts.sum() for other in others], weights=precision)
@@ -207,7 +209,7 @@ def infer(
         n_rows, variance = _independent_row_count(model, table)
         if n_rows is not None:
             # A last cell, in no condition, takes up the error of that count.
-            counts, terms = np.append(counts, 0), np.append(terms, variance / _variance(table))
+            counts, terms = np.append(counts, 0), np.append(terms, variance / table.variance)
             patterns = np.pad(patterns, ((0, 0), (0, 1)))
     size = estimands.share if units == "share" else estimands.count
     estimand = Partial(size, patterns[0], patterns[1])
@@ -227,10 +229,9 @@ def infer(
         units="counts",
         target=target,
     )
-    source = tuple(result.column_labels[[axis.column for axis in table.axes]])
     facts = {
         "Target": f"the {target}'s value",
-        "Measured": f"{source}, noise scale {_scale(table.noise):.3g}",
+        "Measured": f"{table.labels(result)}, noise scale {table.scale:.3g}",
     }
     is_ratio = versus is not None and contrast != "difference"
     return Inference.of(posterior, [name], "PUMBA on a synthetic release", facts, null=is_ratio)

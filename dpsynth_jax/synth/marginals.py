@@ -53,4 +53,5 @@ def spend(
 @functools.partial(jax.jit, static_argnames="n")
 def sample(key: Key[Array, ""], model: Marginals, n: int) -> Table:
     domain = model.columns.domain
-    return sample_rows(key, domain, n, len(domain.shapes), Quantiles.build(model.columns))
+    quantiles = Quantiles.build(model.columns).for_rows(domain, n)
+    return sample_rows(key, domain, n, len(domain.shapes), quantiles)

@@ -22,7 +22,7 @@ class Lookup:
     starts: Int64[Array, "columns intervals"]
     shift: Int64[Array, "columns 1"]
     guide: Int32[Array, "columns slots"]
-    steps: Int32[Array, ""]
+    steps: Int32[Array, " columns"]
 
     @classmethod
     def build(cls, starts: Int64[Array, "columns intervals"]) -> "Lookup":
@@ -35,15 +35,15 @@ class Lookup:
         column = np.arange(len(starts))[:, None]
         begun = jnp.zeros((len(starts), slots + 1), jnp.int32).at[column, slot].add(1, mode="drop")
         guide = jnp.cumsum(begun[:, :slots], axis=1) - 1
-        return cls(starts, shift, guide, bit_length(begun[:, 1:].max()))
+        return cls(starts, shift, guide, bit_length(begun[:, 1:].max(axis=1)))
 
     def __call__(self, values: Int64[Array, "columns rows"]) -> Int32[Array, "columns rows"]:
         """The index of the last start at or below each value, which must be in range."""
-        last = self.starts.shape[1] - 1
+        last, steps = self.starts.shape[1] - 1, self.steps.max()
 
         def advance(step: Array, index: Array) -> Array:
-            further = jnp.minimum(index + (1 << (self.steps - 1 - step)), last)
+            further = jnp.minimum(index + (1 << (steps - 1 - step)), last)
             return jnp.where(take(self.starts, further) <= values, further, index)
 
         first = take(self.guide, (values - self.starts[:, :1]) >> self.shift)
-        return jax.lax.fori_loop(np.int32(0), self.steps, advance, first)
+        return jax.lax.fori_loop(np.int32(0), steps, advance, first)

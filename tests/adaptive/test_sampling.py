@@ -11,8 +11,8 @@ from dpsynth_jax.synth import adaptive
 ROWS = 20_000
 
 
-def sampled_bins(model, seed):
-    rows = adaptive.sample(jax.random.key(seed), model, ROWS).values
+def sampled_bins(model, seed, sample=adaptive.sample):
+    rows = sample(jax.random.key(seed), model, ROWS).values
     leaves = jax.jit(lambda columns, rows: columns.finder()(rows))(model.columns, rows)
     return np.take_along_axis(np.asarray(model.bins.of_leaf), np.asarray(leaves), 1)
 
@@ -40,6 +40,16 @@ def test_rows_are_closer_to_the_models_marginals_than_independent_draws(release,
     assert misfit(release.model, bins, way) < limit
     resampled = bins[:, np.random.default_rng(0).integers(ROWS, size=ROWS)]
     assert misfit(release.model, resampled, way) > limit
+
+
+def test_unsteered_rows_are_as_close_to_the_model_as_independent_draws(release):
+    model = release.model
+    tilted = model.weights * model.probabilities[:, -1]
+    other = dataclasses.replace(model, weights=tilted / tilted.sum())
+    bins = sampled_bins(other, 0, adaptive.sample_unsteered)
+    assert misfit(other, bins, 2) < 1.1
+    assert misfit(other, bins, 3) < 1.1
+    assert misfit(model, bins, 2) > 2
 
 
 def test_the_first_rows_are_balanced_too(release):

@@ -43,6 +43,21 @@ def test_one_row_moves_a_score_by_the_sensitivity_at_most(release, neighbours, r
     assert abs(change).max() == neighbours.histogram.l1
 
 
+@pytest.mark.parametrize("relation", ["replace", "add_remove"])
+def test_a_person_of_several_heavy_rows_moves_a_score_by_the_sensitivity_at_most(release, relation):
+    neighbours = Neighbours(relation, rows=2, weight=5)
+    table, weights = release.table, jnp.ones(len(release.table.valid), jnp.int32).at[:2].set(5)
+    values = table.values.at[:, :2].set(table.values[:, :1])
+    table = dataclasses.replace(table, values=values, weights=weights)
+    other = dataclasses.replace(
+        table,
+        values=values.at[:, :2].set(np.nan),
+        valid=table.valid.at[:2].set(neighbours.replaces),
+    )
+    change = all_scores(other, release.model) - all_scores(table, release.model)
+    assert abs(change).max() == neighbours.histogram.l1
+
+
 def test_picks_share_no_pair_and_the_noise_covers_the_largest_weight():
     columns = jnp.array([[0, 1, -1], [0, 1, 2], [2, 3, -1], [0, 3, -1]])
     ones, scores = jnp.ones((4, 1, 3), jnp.int32), jnp.array([[9e3], [8e3], [7e3], [-jnp.inf]])

@@ -1,8 +1,11 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+from dpsynth_jax import Schema
+from dpsynth_jax.synth.columns import Columns, Quantiles
 from dpsynth_jax.synth.columns.draw import UNIT, stratified_uniforms
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -30,3 +33,25 @@ def test_every_block_visits_every_stratum_and_streams_are_independent(block_bits
 
 def test_later_rows_repeat_no_earlier_draws():
     assert not np.intersect1d(uniforms(12), uniforms(12, start=2**16)).size
+
+
+def test_the_quicker_quantiles_for_long_samples_give_the_same_values():
+    schema = Schema(
+        {
+            "label": {"type": "categorical", "categories": ["a", "b", "c"], "nullable": True},
+            "x": {"type": "integer", "lower": 3, "upper": 9},
+        }
+    )
+    table = schema.encode(pd.DataFrame({"label": ["a", "c", None], "x": [3, 4, 9]}))
+    starts = np.array([[0, 0, 1, 2, 3], [3, 3, 4, 6, 10]])
+    counts = np.array([[1.0, 2, 0, 1, 0], [0, 1, 1, 2, 0]])
+    columns = Columns(table.domain, table.domain.lattices, starts, counts, *[None] * 5)
+
+    @jax.jit
+    def both(columns, uniforms):
+        quantiles = Quantiles.build(columns)
+        return quantiles(uniforms), quantiles.for_rows(columns.domain, 10**6)(uniforms)
+
+    plain, quick = both(columns, np.tile(np.arange(16) * UNIT // 16 + 99, (2, 1)))
+    np.testing.assert_array_equal(quick, plain)
+    np.testing.assert_array_equal(quick[0], np.repeat([np.nan, 0, 2], [4, 8, 4]))

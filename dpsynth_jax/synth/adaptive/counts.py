@@ -5,18 +5,19 @@ such table adds up cells of the pairs' counts by bin, or of a *cube*: a triple's
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float64, Int, Int32, Int64
+from jaxtyping import Array, Float64, Int32, Int64
 
 from dpsynth_jax.synth.adaptive.bins import Bins
-from dpsynth_jax.synth.adaptive.layout import CUBE, NONE, SIDE, TILE
+from dpsynth_jax.synth.adaptive.layout import CUBE, NONE, SIDE, TILE, Layout
 from dpsynth_jax.synth.adaptive.tables import Tables
 from dpsynth_jax.synth.adaptive.tiles import tile_count
-from dpsynth_jax.synth.columns import Columns
+from dpsynth_jax.synth.columns import Columns, is_long
+from dpsynth_jax.synth.tallies import Blocks, describe, tally
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import map_rows, sum_rows, take
 
@@ -46,63 +47,56 @@ class Offered(NamedTuple):
     cubes: Int64[Array, "triples cube"]
 
 
-def _tallies(axes: Any, strides: Any, firsts: Any) -> Int32[Array, "tables 7"]:
-    """For each table its three axes, their strides, and the place of its first cell."""
-    xp = np if isinstance(axes, np.ndarray) else jnp
-    parts = axes, xp.broadcast_to(strides, axes.shape), firsts[:, None]
-    return xp.concatenate(parts, axis=1, dtype=np.int32)
+def _list_tables(layout: Layout, required: Tables, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs, the required tables and the cubes, and where each of the three kinds ends.
 
-
-def _tally(
-    codes: Int[Array, "axes rows"], valid: Bool[Array, " rows"], tables: Any, used: Any, size: int
-) -> Int32[Array, " size"]:
-    """Count each row in one cell of each of the first `used` tables."""
-
-    def add(index: Array, counts: Array) -> Array:
-        table = jnp.asarray(tables)[index]
-        cells = table[6] + sum(codes[table[axis]] * table[3 + axis] for axis in range(3))
-        return counts.at[cells].add(ones, mode="promise_in_bounds", wrap_negative_indices=False)
-
-    ones = valid.astype(jnp.int32)
-    return jax.lax.fori_loop(np.int32(0), used, add, jnp.zeros(size, jnp.int32))
+    The first axes are the columns' bins, and the others their groups at view 1.
+    """
+    n_columns, n_bins, triples = layout.n_columns, layout.n_bins, layout.cubes
+    ends = np.cumsum([n_bins**2, len(required.cells) * cells, len(triples) * CUBE])
+    pairs = np.stack([*np.triu_indices(n_columns)] * 2, axis=1)[:, :3]
+    strides = np.where(required.columns == NONE, 0, required.strides)
+    kinds = (
+        describe(pairs, [n_bins, 1, 0], layout.offsets[pairs] @ [n_bins, 1, 0]),
+        describe(required.columns, strides, ends[0] + cells * np.arange(len(strides))),
+        describe(
+            triples + n_columns * layout.distinct[triples, 1],
+            CUBE_STRIDES,
+            np.arange(ends[1], ends[2], CUBE),
+        ),
+    )
+    return np.vstack(kinds), ends
 
 
 def count(table: Table, columns: Columns, bins: Bins, required: Tables) -> Counts:
     """One pass over the values, and for a wide table one more over their bins."""
     layout, finder, binned = bins.layout, columns.finder(), None
-    n_columns, n_bins = layout.n_columns, layout.n_bins
-    pairs = np.stack([*np.triu_indices(n_columns)] * 2, axis=1)[:, :3]
-    triples = layout.cubes
     cells = int(tile_count(required.shape).max(initial=0)) * TILE**2
-    ends = np.cumsum([n_bins**2, len(required.cells) * cells, len(triples) * CUBE])
-    # The first axes are the columns' bins, and the others their groups at view 1.
-    strides = np.where(required.columns == NONE, 0, required.strides)
-    firsts = ends[0] + cells * np.arange(len(strides))
-    firsts -= (strides * layout.offsets[required.columns]).sum(axis=1)
-    tables = np.vstack(
-        [
-            _tallies(pairs, [n_bins, 1, 0], np.zeros(len(pairs), int)),
-            _tallies(required.columns, strides, firsts),
-            _tallies(n_columns + triples, CUBE_STRIDES, np.arange(ends[1], ends[2], CUBE)),
-        ]
-    )
+    tables, ends = _list_tables(layout, required, cells)
+    size, blocks = ends[2], None
+    if is_long(table) and not layout.is_wide:
+        blocks = Blocks(tables, layout.sizes[:NONE, :2].T.ravel())
+        tables, size = blocks.tables, blocks.size
+    offsets = layout.offsets[:, None]
 
     def find_bins(chunk: Table) -> Array:
         return take(bins.of_leaf, finder(chunk.values))
 
     def statistic(chunk: Table) -> Array:
-        codes = find_bins(chunk) if binned is None else chunk.values.astype(jnp.int32)
-        if len(triples):
-            codes = jnp.vstack([codes, bins.groups[1][codes]])
-        return _tally(codes, chunk.valid, tables, np.int32(len(tables)), ends[2])
+        found = find_bins(chunk) if binned is None else chunk.values.astype(jnp.int32)
+        codes = [found - offsets, *([bins.groups[1][found]] if len(layout.cubes) else [])]
+        return tally(jnp.vstack(codes), chunk.valid, tables, np.int32(len(tables)), size)
 
     if layout.is_wide:
         table = binned = map_rows(lambda chunk: find_bins(chunk).astype(jnp.int16), table)
-    by_pair, by_table, by_cube = jnp.split(sum_rows(statistic, table, CELLS_PER_ROW), ends[:2])
-    upper = by_pair.reshape(n_bins, n_bins).astype(float)
+    sums = sum_rows(statistic, table, CELLS_PER_ROW)
+    by_pair, by_table, by_cube = jnp.split(
+        blocks.unpack(sums, ends[2]) if blocks else sums, ends[:2]
+    )
+    upper = by_pair.reshape(layout.n_bins, -1).astype(float)
     return Counts(
         jnp.maximum(upper, upper.T),
-        by_table.reshape(len(strides), cells),
+        by_table.reshape(len(required.cells), cells),
         by_cube.reshape(-1, CUBE),
         binned,
     )
@@ -125,10 +119,10 @@ def cubes_of(
         return counts.cubes[jnp.asarray(place)[*triples.T][:, None], cells]
 
     size = len(triples) * CUBE
-    tables = _tallies(triples, CUBE_STRIDES, np.arange(0, size, CUBE))
+    tables = describe(triples, CUBE_STRIDES, np.arange(0, size, CUBE))
 
     def statistic(chunk: Table) -> Array:
-        return _tally(bins.groups[1][chunk.values], chunk.valid, tables, used, size)
+        return tally(bins.groups[1][chunk.values], chunk.valid, tables, used, size)
 
     return jax.lax.cond(
         used > 0,

@@ -20,7 +20,7 @@ from dpsynth_jax.synth.adaptive.schedule import FIRST_FULL_ROUND, Effort, round_
 from dpsynth_jax.synth.adaptive.scores import TRIPLE_VIEWS, score_pairs, score_triples
 from dpsynth_jax.synth.adaptive.selection import Candidates, choose, list_candidates
 from dpsynth_jax.synth.adaptive.tables import Measured, Tables, measure_tables
-from dpsynth_jax.synth.adaptive.tiles import Tiles, add_tiles, tile_count
+from dpsynth_jax.synth.adaptive.tiles import Tiles, add_tiles
 from dpsynth_jax.synth.adaptive.views import learn_views
 from dpsynth_jax.synth.adaptive.workload import Workload
 

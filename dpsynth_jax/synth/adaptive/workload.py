@@ -53,13 +53,13 @@ class Workload:
 NO_WORKLOAD = Workload()
 
 
-def _position(name: Hashable, names: Sequence[Hashable], argument: str) -> int:
-    if not isinstance(name, Hashable) or name not in names:
+def _position(name: Hashable, names: Sequence[str], argument: str) -> int:
+    if not isinstance(name, Hashable) or str(name) not in names:
         raise InputError(f"{argument} names {name!r}, which is not a column.")
-    return names.index(name)
+    return names.index(str(name))
 
 
-def _checked(entry: object, names: Sequence[Hashable]) -> tuple[tuple[int, ...], float, bool]:
+def _checked(entry: object, names: Sequence[str]) -> tuple[tuple[int, ...], float, bool]:
     marginal = entry if isinstance(entry, Marginal) else Marginal(entry)  # type: ignore[arg-type]
     listed = marginal.columns if isinstance(marginal.columns, tuple | list) else [marginal.columns]
     columns = tuple(sorted({_position(name, names, "workload") for name in listed}))
@@ -73,7 +73,7 @@ def _checked(entry: object, names: Sequence[Hashable]) -> tuple[tuple[int, ...],
     return columns, float(weight), bool(marginal.required) or len(columns) == 1
 
 
-def resolve(workload: object, target: Hashable | None, names: Sequence[Hashable]) -> Workload:
+def resolve(workload: object, target: Hashable | None, names: Sequence[str]) -> Workload:
     """Check the arguments: marginals, each a `Marginal` or its columns, or a dict of weights."""
     if isinstance(workload, dict):
         workload = [Marginal(columns, weight) for columns, weight in workload.items()]

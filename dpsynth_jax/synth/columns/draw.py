@@ -1,5 +1,6 @@
 """Drawing values from fitted columns. It is post-processing, so speed picks the generator."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -10,7 +11,8 @@ from jaxtyping import Array, Float64, Int, Int64, Key, UInt64
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.pytree import pytree
-from dpsynth_jax.synth.columns.leaves import Columns
+from dpsynth_jax.synth.columns.leaves import Columns, by_kind
+from dpsynth_jax.synth.columns.tally import LONG_ROWS
 from dpsynth_jax.table.domain import Domain, Lattice
 from dpsynth_jax.table.driver import apart, chunk_rows, take
 from dpsynth_jax.table.lookup import Lookup
@@ -54,6 +56,14 @@ def stratified_uniforms(
     return apart(uniform.astype(jnp.int64)).reshape(streams, size)
 
 
+def thresholds(counts: Float64[Array, "columns n"]) -> tuple[Array, Array]:
+    """Each entry's number of uniforms, and the first of them. The last entry must be empty."""
+    # Summed as integers, so that an empty entry gets exactly no share.
+    masses = jnp.floor(counts / counts.sum(axis=1, keepdims=True) * UNIT).astype(jnp.int64)
+    below = jnp.cumsum(masses, axis=1) - masses
+    return masses, jnp.where(below >= below[:, -1:], UNIT, below)
+
+
 @pytree
 class Quantiles:
     """Each column's inverse distribution function, spread evenly within a leaf."""
@@ -74,10 +84,7 @@ class Quantiles:
         """`counts` replaces the columns' own. `order` lists the leaves, an empty one last."""
         leaves = (columns.counts if counts is None else counts, columns.starts, columns.widths)
         counts, starts, widths = leaves if order is None else (take(a, order) for a in leaves)
-        # Summed as integers, so that an empty leaf gets exactly no share.
-        masses = jnp.floor(counts / counts.sum(axis=1, keepdims=True) * UNIT).astype(jnp.int64)
-        below = jnp.cumsum(masses, axis=1) - masses
-        below = jnp.where(below >= below[:, -1:], UNIT, below)
+        masses, below = thresholds(counts)
         return cls(
             columns.lattice, Lookup.build(below), starts, widths, widths / masses.clip(min=1)
         )
@@ -88,6 +95,18 @@ class Quantiles:
         offset = (uniforms - take(self.lookup.starts, leaf)) * take(self.slopes, leaf)
         position = take(self.starts, leaf) + jnp.minimum(offset.astype(jnp.int64), width - 1)
         return jnp.where(width > 0, self.lattice.value(position), jnp.nan)
+
+    def for_rows(self, domain: Domain, n: int) -> Callable[[Array], Array]:
+        """The same function, made quicker for categories if `n` rows repay compiling that."""
+
+        def draw(is_labelled: bool, own: Quantiles, uniforms: Array) -> Array:
+            if not is_labelled:
+                return own(uniforms)
+            return take(apart(jnp.where(own.widths > 0, own.starts, jnp.nan)), own.lookup(uniforms))
+
+        return functools.partial(
+            by_kind, list(domain.flags("labelled") & (n >= LONG_ROWS)), draw, self
+        )
 
 
 def sample_rows(

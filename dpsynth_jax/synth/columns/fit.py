@@ -18,12 +18,11 @@ from dpsynth_jax.errors import check_count
 from dpsynth_jax.privacy import Cost, Measurement, Neighbours, Spending, calibrate, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns import denoise, partition
-from dpsynth_jax.synth.columns.leaves import MISSING, Columns, LeafFinder, widths_of
+from dpsynth_jax.synth.columns.leaves import MISSING, Columns, widths_of
 from dpsynth_jax.synth.columns.partition import Leaves
 from dpsynth_jax.synth.columns.survey import Survey, survey
+from dpsynth_jax.synth.columns.tally import run_levels
 from dpsynth_jax.table.domain import Domain
-from dpsynth_jax.table.driver import histogram, repeat_passes
-from dpsynth_jax.table.lookup import Lookup
 from dpsynth_jax.table.rows import Table
 
 CAPACITY = 1_024
@@ -49,6 +48,10 @@ class Levels:
     remaining: Float64[Array, " columns"]
     first: Int64[Array, "columns leaves"]
     spent: Float64[Array, "levels columns"]
+
+    @property
+    def unfinished(self) -> Array:
+        return (self.level < MAX_LEVELS) & (self.planned > 0).any()
 
 
 def check_bins(n_bins: object) -> None:
@@ -134,10 +137,6 @@ def _update(
     )
 
 
-def _count(plan: LeafFinder, chunk: Table) -> Array:
-    return histogram(plan(chunk.values), chunk.valid, plan.lookup.starts.shape[1])
-
-
 def _row_count(surveyed: Survey, starts: Array, first: Measurement) -> Array:
     """Each column's first counts add up to the number of rows too, which sharpens the survey's."""
     used = (widths_of(starts) > 0).at[:, MISSING].set(True)
@@ -154,17 +153,8 @@ def fit_columns(
     keys = jax.random.split(key, 1 + MAX_LEVELS)
     surveyed = survey(keys[0], table, cost, neighbours)
     start = _start(domain, surveyed, neighbours, n_bins)
-    always = jnp.ones((len(domain.shapes), 1), bool)
-    end = repeat_passes(
-        keys[1:],
-        start,
-        table,
-        plan=lambda state: state.starts,
-        prepare=lambda starts: LeafFinder(surveyed.lattice, Lookup.build(starts), always),
-        statistic=_count,
-        update=functools.partial(_update, n_rows=surveyed.n_rows, neighbours=neighbours, pure=pure),
-        unfinished=lambda state: (state.planned > 0).any(),
-    )
+    update = functools.partial(_update, n_rows=surveyed.n_rows, neighbours=neighbours, pure=pure)
+    end = run_levels(keys[1:], start, table, surveyed.lattice, update)
 
     first_cost = Cost(start.planned[:, None], pure)
     first = Measurement(end.first, calibrate(neighbours.histogram, first_cost), first_cost)

@@ -1,11 +1,18 @@
 """Leaves: the intervals of lattice positions into which each column is cut."""
 
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float64, Int32, Int64
 
 from dpsynth_jax.privacy import Measurement, Spending
-from dpsynth_jax.pytree import pytree
+from dpsynth_jax.pytree import pytree, static
 from dpsynth_jax.table.domain import Domain, Lattice
+from dpsynth_jax.table.driver import apart
 from dpsynth_jax.table.lookup import Lookup
 
 MISSING = 0
@@ -15,6 +22,24 @@ def widths_of(starts: Int64[Array, "*columns leaves"]) -> Int64[Array, "*columns
     return jnp.diff(starts, append=starts[..., -1:])
 
 
+def by_kind(kinds: Sequence[Hashable], function: Callable[..., Array], *by_column: Any) -> Array:
+    """Join `function(kind, ...)` for each kind of column, given those columns of every array."""
+    members = {kind: np.flatnonzero([k == kind for k in kinds]) for kind in dict.fromkeys(kinds)}
+    if len(members) == 1:
+        return function(kinds[0], *by_column)
+    parts = [
+        apart(function(kind, *jax.tree.map(operator.itemgetter(columns), by_column)))
+        for kind, columns in members.items()
+    ]
+    return jnp.concatenate(parts)[np.argsort(np.concatenate(list(members.values())))]
+
+
+def label_leaves(values: Array, last: Array, kept: Array | bool) -> Int32[Array, "columns rows"]:
+    """A category's leaf needs no search."""
+    leaves = jnp.rint(values).clip(0, last) + 1
+    return jnp.where(jnp.isnan(values), jnp.where(kept, MISSING, 1), leaves).astype(jnp.int32)
+
+
 @pytree
 class LeafFinder:
     """Maps values to leaves. Where missing cells are not `kept`, they fall in the first leaf."""
@@ -22,10 +47,16 @@ class LeafFinder:
     lattice: Lattice
     lookup: Lookup
     kept: Bool[Array, "columns 1"]
+    labelled: tuple[bool, ...] = static()
 
     def __call__(self, values: Float64[Array, "columns rows"]) -> Int32[Array, "columns rows"]:
-        leaves = self.lookup(self.lattice.position(values))
-        return jnp.where(jnp.isnan(values) & self.kept, MISSING, leaves)
+        def find(is_labelled: bool, own: LeafFinder, values: Array) -> Array:
+            if is_labelled:
+                return label_leaves(values, own.lattice.last, own.kept)
+            leaves = own.lookup(own.lattice.position(values))
+            return jnp.where(jnp.isnan(values) & own.kept, MISSING, leaves)
+
+        return by_kind(self.labelled, find, self, values)
 
 
 @pytree
@@ -61,4 +92,5 @@ class Columns:
     def finder(self) -> LeafFinder:
         """Build it once, outside the loop over rows."""
         nullable = jnp.asarray(self.domain.flags("nullable"))[:, None]
-        return LeafFinder(self.lattice, Lookup.build(self.starts), nullable)
+        labelled = tuple(shape.labelled for shape in self.domain.shapes)
+        return LeafFinder(self.lattice, Lookup.build(self.starts), nullable, labelled)

@@ -1,7 +1,5 @@
 """The latent correlation: its statistic, and the correction for coarse levels and noise."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,22 +10,13 @@ from dpsynth_jax.privacy import Cost, Neighbours, Spending, measure
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.synth.copula import latents
 from dpsynth_jax.synth.copula.latents import MAX_SCORE
-from dpsynth_jax.table import Table
-from dpsynth_jax.table.driver import sum_rows, take
+from dpsynth_jax.synth.copula.moments import Moments
 
-EXACT_ROWS = 2**16  # EXACT_ROWS * MAX_SCORE^2 < 2^24, up to which float32 counts exactly.
 HERMITE_TERMS = 128
 # Even in angle, so dense near +-1, where the moments change fastest.
 GRID = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 257))
 PRIOR_SCALE = 0.25
 MIN_EIGENVALUE = 1e-6
-
-
-def _products(scores: Array) -> Array:
-    """The exact integer sums of all products of two rows of `scores`."""
-    blocks = [scores[:, row : row + EXACT_ROWS] for row in range(0, scores.shape[1], EXACT_ROWS)]
-    products = [jnp.matmul(b, b.T, precision="highest").astype(jnp.int64) for b in blocks]
-    return functools.reduce(jnp.add, products)
 
 
 def _hermite_coefficients(shares: Array, scores: Array) -> Float64[Array, "terms latents"]:
@@ -82,38 +71,32 @@ def nearest_factor(correlation: Array) -> Float64[Array, "latents latents"]:
 
 def measure_correlation(
     key: Key[Array, ""],
-    table: Table,
+    moments: Moments,
     columns: Columns,
     order: Int[Array, "columns leaves"],
     cost: Cost,
     neighbours: Neighbours,
 ) -> tuple[Float64[Array, "latents latents"], Spending]:
-    """Sum the products of each pair of scores in one pass, and invert their expectations."""
-    owners, finder = latents.owners(table.domain), columns.finder()
+    """Measure the products of each pair of scores, and invert their expectations."""
+    owners = latents.owners(columns.domain)
     shares = latents.latent_shares(columns, order)
     scores = latents.rank_scores(shares)
-    by_leaf = latents.leaf_scores(columns, order, scores)
     first, second = np.triu_indices(len(owners), 1)
 
-    def statistic(chunk: Table) -> Array:
-        leaves = finder(chunk.values)
-        leaves = leaves if len(owners) == len(leaves) else leaves[owners]
-        return _products(jnp.where(chunk.valid, take(by_leaf, leaves), 0))
-
-    sums = sum_rows(statistic, table, len(owners))[first, second]
+    sums = moments.products(latents.leaf_scores(columns, order))[first, second]
     noisy = measure(key, sums, neighbours.cross_products(len(owners), MAX_SCORE), cost)
 
     def symmetric(pairs: Array) -> Array:
         upper = jnp.zeros((len(owners),) * 2).at[first, second].set(pairs)
         return upper + upper.T
 
-    moments = noisy.value / columns.n_rows
-    present = _both_present(columns, symmetric(moments), scores)[first, second]
+    means = noisy.value / columns.n_rows
+    present = _both_present(columns, symmetric(means), scores)[first, second]
     # A value is never seen while it is missing, so that pair's moment says nothing.
     present = jnp.where(owners[first] == owners[second], 0, present)
     terms = _hermite_coefficients(shares, scores).T
     variance = noisy.noise.variance / columns.n_rows**2
     correlations = jax.vmap(_posterior_mean, (0, None, 0))(
-        moments, variance, present[:, None] * terms[first] * terms[second]
+        means, variance, present[:, None] * terms[first] * terms[second]
     )
     return symmetric(jnp.nan_to_num(correlations)) + jnp.eye(len(owners)), noisy.spending

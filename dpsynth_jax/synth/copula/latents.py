@@ -21,6 +21,12 @@ def unordered_columns(domain: Domain) -> np.ndarray:
     return np.flatnonzero([not s.ordered and (s.size or 0) > 2 for s in domain.shapes])
 
 
+def n_levels(domain: Domain) -> int:
+    """The most leaves in an unordered column."""
+    sizes = (domain.shapes[column].size or 0 for column in unordered_columns(domain))
+    return 1 + max(sizes, default=0)
+
+
 def gapped_columns(domain: Domain) -> np.ndarray:
     """The columns with a latent for missingness."""
     return np.setdiff1d(np.flatnonzero(domain.flags("nullable")), unordered_columns(domain))
@@ -62,9 +68,10 @@ def rank_scores(shares: Float64[Array, "latents levels"]) -> Float64[Array, "lat
     return jnp.nan_to_num(scores)
 
 
-def leaf_scores(columns: Columns, order: Array, scores: Array) -> Array:
+def leaf_scores(columns: Columns, order: Array) -> Array:
     """Each latent's score for each leaf of its column. A missing value scores 0."""
     n_columns, gapped = len(order), gapped_columns(columns.domain)
+    scores = rank_scores(latent_shares(columns, order))
     values = jnp.zeros(order.shape).at[np.arange(n_columns)[:, None], order].set(scores[:n_columns])
     is_missing = np.arange(order.shape[1]) == MISSING
     gaps = jnp.where(is_missing, scores[n_columns:, 1:2], scores[n_columns:, :1])

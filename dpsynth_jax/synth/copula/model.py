@@ -16,6 +16,7 @@ from dpsynth_jax.synth.columns import Columns, Quantiles, check_bins, fit_column
 from dpsynth_jax.synth.columns.draw import UNIT, UNIT_BITS
 from dpsynth_jax.synth.copula import latents
 from dpsynth_jax.synth.copula.correlation import measure_correlation, nearest_factor
+from dpsynth_jax.synth.copula.moments import Moments
 from dpsynth_jax.synth.copula.ordering import order_leaves
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import apart
@@ -53,7 +54,7 @@ def fit(
 ) -> Copula:
     """Spend (epsilon, delta), or `rho`, on Gaussian noise.
 
-    It makes the column stage's passes, two if any categories need ordering, and one more.
+    It makes the column stage's passes and one more, or four with very many unordered categories.
     """
     require_x64()
     check_bins(n_bins)
@@ -73,18 +74,18 @@ def spend(
 
     columns_cost = cost * (1 - order_share - correlation_share)
     columns = fit_columns(columns_key, table, columns_cost, neighbours, n_bins)
-    spending, factor = dict(columns.spending), jnp.eye(n_latents)
-    order = latents.natural_order(columns)
+    spending, order = dict(columns.spending), latents.natural_order(columns)
+    if not has_pairs:
+        return Copula(columns, order, jnp.eye(n_latents), spending)
+    moments = Moments(table, columns)
     if order_share:
         order, spending["order of categories"] = order_leaves(
-            order_key, table, columns, cost * order_share, neighbours
+            order_key, moments, columns, cost * order_share, neighbours
         )
-    if has_pairs:
-        correlation, spending["products of rank scores"] = measure_correlation(
-            correlation_key, table, columns, order, cost * correlation_share, neighbours
-        )
-        factor = nearest_factor(correlation)
-    return Copula(columns, order, factor, spending)
+    correlation, spending["products of rank scores"] = measure_correlation(
+        correlation_key, moments, columns, order, cost * correlation_share, neighbours
+    )
+    return Copula(columns, order, nearest_factor(correlation), spending)
 
 
 def _correlate(uniforms: Array, factor: Array) -> Array:
@@ -103,11 +104,12 @@ def sample(key: Key[Array, ""], model: Copula, n: int) -> Table:
     columns, factor = model.columns, model.factor.astype(jnp.float32)
     n_columns, gapped = len(model.order), latents.gapped_columns(columns.domain)
     quantiles = Quantiles.build(columns, latents.value_counts(columns), model.order)
+    values_of = quantiles.for_rows(columns.domain, n)
     present_below = (1 - latents.missing_shares(columns))[:, None] * UNIT
 
     def transform(uniforms: Array) -> Array:
         uniforms = apart(_correlate(uniforms, factor))
-        values = quantiles(uniforms[:n_columns])
+        values = values_of(uniforms[:n_columns])
         if not len(gapped):
             return values
         is_present = uniforms[n_columns:] < present_below

@@ -8,8 +8,7 @@ from dpsynth_jax.privacy import Cost, Neighbours, Spending, measure
 from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.synth.copula import latents
 from dpsynth_jax.synth.copula.latents import MAX_SCORE
-from dpsynth_jax.table import Table
-from dpsynth_jax.table.driver import sum_rows, take
+from dpsynth_jax.synth.copula.moments import Moments
 
 # Categories can follow other categories only once those have an order.
 ROUNDS = 2
@@ -32,34 +31,23 @@ def _placement(sums: Array, counts: Array, sd: Array) -> Array:
 
 
 def order_leaves(
-    key: Key[Array, ""], table: Table, columns: Columns, cost: Cost, neighbours: Neighbours
+    key: Key[Array, ""], moments: Moments, columns: Columns, cost: Cost, neighbours: Neighbours
 ) -> tuple[Int32[Array, "columns leaves"], Spending]:
-    """Each column's leaves from low to high, in ROUNDS passes.
+    """Each column's leaves from low to high, in ROUNDS rounds.
 
-    A pass sums the other columns' scores within each category. For each unordered column, a row
+    A round sums the other columns' scores within each category. For each unordered column, a row
     adds one vector of scores within +-MAX_SCORE to one category.
     """
-    domain = table.domain
+    domain = columns.domain
     unordered, owners = latents.unordered_columns(domain), latents.owners(domain)
-    n_levels = 1 + max(domain.shapes[column].size or 0 for column in unordered)
-    finder, counts = columns.finder(), columns.counts[unordered, :n_levels]
+    n_levels = latents.n_levels(domain)
+    counts = columns.counts[unordered, :n_levels]
     is_other = (unordered[:, None] != owners)[:, None, :]
     sensitivity = neighbours.grouped_sums(int(is_other.sum()), MAX_SCORE)
     identity = latents.natural_order(columns)
 
     def improve(placement: Array, key: Array) -> tuple[Array, Spending]:
-        order = arrange(placement)
-        scores = latents.rank_scores(latents.latent_shares(columns, order))
-        by_leaf = latents.leaf_scores(columns, order, scores).astype(jnp.int32)
-
-        def statistic(chunk: Table) -> Array:
-            leaves = finder(chunk.values)
-            rows = (take(by_leaf, leaves[owners]) * chunk.valid).T
-            return jax.vmap(lambda leaf: jax.ops.segment_sum(rows, leaf, n_levels))(
-                leaves[unordered]
-            )
-
-        sums = sum_rows(statistic, table, is_other.size) * is_other
+        sums = moments.by_category(latents.leaf_scores(columns, arrange(placement))) * is_other
         noisy = measure(key, sums, sensitivity, cost * (1 / ROUNDS))
         sd = jnp.sqrt(noisy.noise.variance)
         placement = jax.vmap(_placement, (0, 0, None))(noisy.value * is_other * 1.0, counts, sd)
