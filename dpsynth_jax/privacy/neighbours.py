@@ -117,6 +117,22 @@ class Neighbours:
         added = _norms(np.full(size * (size - 1) // 2, float(bound**2)))
         return self.of_one_row(added, Sensitivity(2 * added.l1, min(2 * added.l2, size * bound**2)))
 
+    def weighted_products(self, size: int, grid: int) -> Sensitivity:
+        """Of the sums of `grid` z_i z_j over i <= j, rounded, for rows z within [-1, 1].
+
+        Squares are weighted by 1/2 for L1 and by sqrt(1/2) for L2, so the triangle's L1 norm and
+        its squared L2 norm are half the whole matrix's. Replacing z by w moves that matrix by
+        (u v' + v u') / 2, for u = z + w and v = z - w. As |u_i| + |v_i| <= 2, its L1 norm is at
+        most size^2. Its squared L2 norm is at most |z|^4 + |w|^4 <= 2 size^2, and half that when w
+        is absent. Rounding adds a step to each entry.
+        """
+        entries = size * (size + 1) // 2
+        added, replaced = (
+            Sensitivity(grid * size**2 / 2 + 2 * entries, grid * l2 + 2 * math.sqrt(entries))
+            for l2 in (size / math.sqrt(2), size)
+        )
+        return self.of_one_row(added, replaced)
+
 
 def _norms(change: np.ndarray) -> Sensitivity:
     return Sensitivity(change.sum(), np.linalg.norm(change.ravel()))

@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Float
 from dpsynth_jax import privacy
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import require_x64
-from dpsynth_jax.privacy import Cost, Neighbours, Sensitivity, Spending
+from dpsynth_jax.privacy import Cost, Neighbours, Spending
 from dpsynth_jax.pumba import linalg
 from dpsynth_jax.pumba.moment_support import triangle_positions
 from dpsynth_jax.pumba.noise import Gaussian, Laplace, Noise
@@ -164,7 +164,7 @@ def _release_moments(
     moments, noise, spent = _measure_products(moments_key, rows, cost * (1 - share), neighbours)
     spending, residual_moments = {"sums of products": spent}, None
     if sandwich:
-        coming = privacy.calibrate(product_sensitivity(len(origin), neighbours), cost * share)
+        coming = privacy.calibrate(neighbours.weighted_products(len(origin), GRID), cost * share)
         sds = jnp.sqrt(noise.variance[0, 1]), jnp.sqrt(coming.variance) / GRID
         slopes, clamp = _pilot_fit(moments, *sds)
         residuals = rows[:, -1] - jnp.matmul(rows[:, :-1], slopes, precision="highest")
@@ -192,22 +192,6 @@ def product_weights(size: int, pure: bool) -> np.ndarray:
     return GRID * np.where(np.equal(*np.triu_indices(size)), 0.5 if pure else math.sqrt(0.5), 1)
 
 
-def product_sensitivity(size: int, neighbours: Neighbours) -> Sensitivity:
-    """Of `sum_products`, for rows with entries in [-1, 1].
-
-    With the weights, the triangle's L1 norm and its squared L2 norm are half the whole matrix's.
-    Replacing z by w moves that matrix by (u v' + v u') / 2, for u = z + w and v = z - w. As
-    |u_i| + |v_i| <= 2, its L1 norm is at most size^2. Its squared L2 norm is at most
-    |z|^4 + |w|^4 <= 2 size^2, and half that when w is absent. Rounding adds a step to each entry.
-    """
-    entries = size * (size + 1) // 2
-    added, replaced = (
-        Sensitivity(GRID * size**2 / 2 + 2 * entries, GRID * l2 + 2 * math.sqrt(entries))
-        for l2 in (size / math.sqrt(2), size)
-    )
-    return neighbours.of_one_row(added, replaced)
-
-
 def sum_products(rows: Float[Array, "rows size"], pure: bool) -> Array:
     """The upper triangle of the sum of z z', with each row's products rounded to the grid."""
     count, size = rows.shape
@@ -226,7 +210,7 @@ def _measure_products(
     key: Array, rows: Array, cost: Cost, neighbours: Neighbours
 ) -> tuple[Array, Noise, Spending]:
     size = rows.shape[1]
-    sensitivity = product_sensitivity(size, neighbours)
+    sensitivity = neighbours.weighted_products(size, GRID)
     measured = privacy.measure(key, sum_products(rows, cost.pure), sensitivity, cost)
     positions = triangle_positions(size)
     step = 1 / product_weights(size, cost.pure)[positions]

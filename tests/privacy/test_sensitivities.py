@@ -55,3 +55,28 @@ def test_grouped_sums(neighbours):
     rows = itertools.product([-3, 0, 3], repeat=2)
     placed = [np.outer(group, row).ravel() for row in rows for group in np.eye(3)]
     assert neighbours.grouped_sums(2, 3) == pytest.approx(largest_change(neighbours, placed))
+
+
+def shared_rows():
+    """What one row can add to two groups' counts and two sums each, out of 10."""
+    angles = np.arange(8) * np.pi / 4
+    vectors = [[1, 0, 0], *np.column_stack([np.ones(8), np.cos(angles), np.sin(angles)])]
+    return [
+        np.concatenate([np.multiply(first, one), np.multiply(second, other)])
+        for first, second in [(0, 0), (10, 0), (0, 10), (3, 7), (5, 2)]
+        for one, other in itertools.product(vectors, repeat=2)
+    ]
+
+
+@each_relation
+def test_shared_sums(neighbours):
+    assert neighbours.shared_sums(2, 10) == pytest.approx(largest_change(neighbours, shared_rows()))
+
+
+@pytest.mark.parametrize("relation", ["replace", "add_remove"])
+@pytest.mark.parametrize("method", ["shared_sums", "weighted_products", "cross_products"])
+def test_a_person_of_several_weighted_rows_counts_as_that_many_rows(relation, method):
+    one, several = Neighbours(relation), Neighbours(relation, rows=3, weight=5)
+    assert getattr(several, method)(4, 10) == pytest.approx(
+        15 * np.array(getattr(one, method)(4, 10))
+    )

@@ -6,7 +6,7 @@ import pytest
 
 from dpsynth_jax import pumba
 from dpsynth_jax.privacy import Neighbours
-from dpsynth_jax.pumba.release import product_sensitivity, sum_products
+from dpsynth_jax.pumba.release import GRID, sum_products
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -19,7 +19,7 @@ def test_no_row_moves_the_sums_past_the_sensitivity_and_some_row_reaches_it(pure
     moves = {Neighbours.REPLACE: each[:, None] - each, Neighbours.ADD_REMOVE: each}
     for relation, move in moves.items():
         largest = np.linalg.norm(move, norm, axis=-1).max()
-        assert 0.9999 < largest / product_sensitivity(4, relation)[norm - 1] <= 1
+        assert 0.9999 < largest / relation.weighted_products(4, GRID)[norm - 1] <= 1
 
 
 def test_the_published_noise_is_the_noise_added_and_bad_rows_are_clamped_or_left_out():

@@ -27,7 +27,7 @@ from dpsynth_jax.privacy import (
 from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.ledger import Budget, charged
 from dpsynth_jax.privacy.noise import can_sample
-from dpsynth_jax.pumba.release import RESIDUAL_SHARE, cost_of, product_sensitivity
+from dpsynth_jax.pumba.release import GRID, RESIDUAL_SHARE, cost_of
 from dpsynth_jax.table.rows import padded_size
 
 MOST_PREDICTORS = 100
@@ -137,7 +137,7 @@ def _release_moments(
         lambda key, **terms: pumba.release_regression(
             key, rows[:, :-1], rows[:, -1], (lower, upper), sandwich=sandwich, **terms
         ),
-        lambda relation: product_sensitivity(len(variables) + 1, relation),
+        lambda relation: relation.weighted_products(len(variables) + 1, GRID),
         title,
         epsilon,
         delta,
