@@ -14,6 +14,8 @@ LAST_SHARE = 0.35
 # Rounds grow as this over the root of the error. Explorers are few enough for this error in each.
 ROUNDS_FACTOR, EXPLORER_ERROR = 0.9, 0.7
 LEAST_EXPLORING, SURVIVING = 3, 0.7
+# With fewer components or more noise, none may be left for the rows beside a spike.
+SPIKE_COMPONENTS, SPIKE_ERROR = 8, 1e-3
 
 
 def capacity_for(wanted: int | None) -> int:
@@ -29,7 +31,7 @@ def _count(value: Array, least: Array | int, most: Array | int) -> Array:
 class Plan(NamedTuple):
     """At most `rounds` rounds: the first `exploring` have `explorers` components, the rest `kept`.
 
-    Each but the last gets `share` of the budget.
+    Each but the last gets `share` of the budget. `on_spikes` lets components start narrow.
     """
 
     rounds: Int64[Array, ""]
@@ -37,6 +39,7 @@ class Plan(NamedTuple):
     explorers: Int64[Array, ""]
     kept: Int64[Array, ""]
     share: Float64[Array, ""]
+    on_spikes: Bool[Array, ""]
 
     @classmethod
     def build(cls, error: Array, wanted: int | None, max_iter: int) -> "Plan":
@@ -48,7 +51,8 @@ class Plan(NamedTuple):
         kept = _count(2 * affordable, 1, wanted or capacity)
         exploring = jnp.minimum(rounds // 2, LEAST_EXPLORING + int(math.log2(nominal)))
         explorers = _count(affordable, jnp.minimum(kept, nominal), capacity)
-        return cls(rounds, exploring, explorers, kept, share)
+        on_spikes = (kept >= SPIKE_COMPONENTS) & (error < SPIKE_ERROR)
+        return cls(rounds, exploring, explorers, kept, share, on_spikes)
 
     def counts_after(
         self, index: Array, is_last: Bool[Array, ""], wanted: int | None
@@ -58,7 +62,9 @@ class Plan(NamedTuple):
         While exploring, that moves the least useful ones to where they may be of use.
         """
         to_go, nominal = self.exploring - 1 - index, wanted or AUTO_NOMINAL
-        survivors = _count(SURVIVING * self.explorers, jnp.minimum(self.kept, nominal), self.explorers)
+        survivors = _count(
+            SURVIVING * self.explorers, jnp.minimum(self.kept, nominal), self.explorers
+        )
         most = jnp.select([to_go > 1, to_go > 0], [survivors, self.explorers], self.kept)
         least = 1 if wanted is None else jnp.where(is_last, wanted, self.kept)
         return most, jnp.where(to_go > 1, self.explorers, least)

@@ -58,7 +58,9 @@ def _loss(one: Components, other: Components) -> Array:
     )
 
 
-def merge(components: Components, most: Array, tolerance: Array, noise: Callable[[Array], Array]) -> Components:
+def merge(
+    components: Components, most: Array, tolerance: Array, noise: Callable[[Array], Array]
+) -> Components:
     """Join the closest pairs until `most` remain, and on while it loses under `tolerance` nats.
 
     Noise costs a component of weight w about `noise(w)` nats, which joining partly saves.

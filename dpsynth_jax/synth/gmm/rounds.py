@@ -90,9 +90,9 @@ def run_rounds(
         settled = is_steady & (gain < SETTLED_GAIN)
         return Progress(regrouped, index + 1, settled, is_last, state.shares.at[index].set(share))
 
-    first = first_components(columns, units, plan.explorers, capacity, block_size)
+    first = first_components(columns, units, plan, capacity, block_size)
     start = Progress(first, jnp.int64(0), jnp.bool_(False), jnp.bool_(False), jnp.zeros(max_iter))
     end = jax.lax.while_loop(lambda state: ~state.finished, step, start)
     spent = cost * end.shares
-    spending = Spending(spent, calibrate(sensitivity, spent).scale, "discrete Gaussian")
+    spending = Spending(spent, calibrate(sensitivity, spent).scale / WHOLE, "discrete Gaussian")
     return end.components[:wanted], spending

@@ -7,12 +7,13 @@ from jaxtyping import Array, Float64
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns import MISSING, Columns
 from dpsynth_jax.synth.gmm.components import Components
+from dpsynth_jax.synth.gmm.plan import Plan
 
 # Noise can put this many of its sds of rows far out in empty bounds, so each tail loses as many.
 TRIMMED_SDS, MAX_TRIMMED = 4, 0.2
 # No component is narrower than this share of a lattice step, or of its column's sd.
 LEAST_STEPS, LEAST_SD = 1 / 6, 1e-6
-FIRST_VARIANCE = 0.5
+FIRST_VARIANCE, SPIKE_SHARE = 0.5, 0.3
 
 
 @pytree
@@ -48,6 +49,10 @@ def _middles(columns: Columns) -> Float64[Array, "columns leaves"]:
     return columns.starts + (columns.widths - 1) / 2
 
 
+def _variances(columns: Columns) -> Float64[Array, "columns leaves"]:
+    return (columns.widths.astype(float) ** 2 - 1) / 12
+
+
 def find_units(columns: Columns) -> Units:
     lattice, middles = columns.lattice, _middles(columns)
     n_present = columns.n_rows - columns.counts[:, MISSING, None]
@@ -57,7 +62,7 @@ def find_units(columns: Columns) -> Units:
     kept = _cumulative(columns).clip(trimmed, 1 - trimmed)
     shares = jnp.diff(kept, prepend=trimmed) / (1 - 2 * trimmed)
     mean = (shares * middles).sum(axis=-1, keepdims=True)
-    squares = (middles - mean) ** 2 + (columns.widths.astype(float) ** 2 - 1) / 12
+    squares = (middles - mean) ** 2 + _variances(columns)
     inner_sd, whole_sd = jnp.sqrt((shares * squares).sum(axis=-1, keepdims=True))
     # A column that is nearly constant has all of its spread in the tails.
     sd = jnp.maximum(jnp.where(inner_sd > LEAST_STEPS, inner_sd, whole_sd), LEAST_STEPS)
@@ -78,21 +83,30 @@ def find_units(columns: Columns) -> Units:
 
 
 def first_components(
-    columns: Columns, units: Units, count: Array, capacity: int, size: int
+    columns: Columns, units: Units, plan: Plan, capacity: int, size: int
 ) -> Components:
-    """`count` wide components on a Latin hypercube of the columns' quantiles."""
-    n_columns = len(columns.starts)
-    draws = np.random.default_rng(0).random((n_columns, capacity))
-    alive = np.arange(capacity) < count
+    """Wide components on a Latin hypercube of the columns' quantiles.
+
+    One that lands on a spike may start as narrow as the spike, which EM would take many rounds to
+    reach. The first stays wide, for the rows that fit no other.
+    """
+    n_columns, slots, count = len(columns.starts), np.arange(capacity), plan.explorers
+    draws, alive = np.random.default_rng(0).random((n_columns, capacity)), slots < count
     ranks = ((draws[:, None] < draws[..., None]) & alive).sum(axis=-1)
-    levels = (ranks + 0.5) / count
-    leaves = (_cumulative(columns)[:, None] < levels[..., None]).sum(axis=-1)
-    positions = jnp.take_along_axis(_middles(columns), jnp.where(alive, leaves, 0), axis=1)
-    means = units.standard(positions / columns.lattice.points_per_unit)
+    levels, cumulative = (ranks + 0.5) / count, _cumulative(columns)
+    leaves = jnp.where(alive, (cumulative[:, None] < levels[..., None]).sum(axis=-1), 0)
+    middles, variances, shares = (
+        jnp.take_along_axis(each, leaves, axis=1)
+        for each in (_middles(columns), _variances(columns), jnp.diff(cumulative, prepend=0))
+    )
+    per_unit = columns.lattice.points_per_unit
+    narrow = (variances / (per_unit * units.scale) ** 2).clip(units.least_variance, FIRST_VARIANCE)
+    is_narrow = plan.on_spikes & (shares > SPIKE_SHARE) & (slots > 0)
+    variances = jnp.where(is_narrow, narrow, FIRST_VARIANCE)
     shape = capacity, n_columns // size, size
     return Components(
         weights=alive / count.astype(float),
-        means=jnp.where(alive, means, 0).T.reshape(shape),
-        covariances=jnp.broadcast_to(FIRST_VARIANCE * np.eye(size), (*shape, size)),
+        means=jnp.where(alive, units.standard(middles / per_unit), 0).T.reshape(shape),
+        covariances=variances.T.reshape(*shape, 1) * np.eye(size),
         missing=jnp.broadcast_to(units.gaps.reshape(shape[1:]), shape),
     )

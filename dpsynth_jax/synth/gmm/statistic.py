@@ -51,7 +51,9 @@ def _shares(log_joint: Float[Array, "components rows"], valid: Array) -> Array:
     """Whole numbers that add up to at most WHOLE in each row, and to 0 if it has no density."""
     log_joint = apart(log_joint)
     odds = _within(jnp.exp(log_joint - apart(log_joint.max(axis=0))), 0, 1)
-    per_odds = jnp.where(valid, WHOLE * SHORT_OF_ONE / add_up(lambda odds: odds, odds).clip(min=1), 0)
+    per_odds = jnp.where(
+        valid, WHOLE * SHORT_OF_ONE / add_up(lambda odds: odds, odds).clip(min=1), 0
+    )
     return jnp.floor(odds * apart(per_odds))
 
 
