@@ -11,7 +11,7 @@ OUTPUT_FORMATS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".pq": "P
 FORMATS = (
     OUTPUT_FORMATS
     | dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "Excel")
-    | {".dta": "Stata", ".sas7bdat": "SAS", ".xpt": "SAS"}
+    | {".dta": "Stata", ".sas7bdat": "SAS", ".xpt": "SAS transport"}
 )
 MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

@@ -48,6 +48,7 @@ class Look(enum.IntEnum):
     COMMA_GROUPS = enum.auto()
     POINT_GROUPS = enum.auto()
     EITHER_COMMA = enum.auto()
+    EITHER_POINT = enum.auto()
     YEAR_FIRST = enum.auto()
     DAY_FIRST = enum.auto()
     MONTH_FIRST = enum.auto()
@@ -56,8 +57,9 @@ class Look(enum.IntEnum):
 
 # The first pattern that fits a cell is its look.
 _PATTERNS = {
-    Look.INTEGER: r"[+-]?(?:0|[1-9]\d*)",
+    Look.INTEGER: r"[+-]?(?:0|[1-9]\d*)(?:\.00?)?",  # pandas writes 12.0 in a column with gaps.
     Look.PADDED: r"0\d+",
+    Look.EITHER_POINT: r"[+-]?[1-9]\d{0,2}\.\d{3}",
     Look.DECIMAL_POINT: rf"{_PLAIN}|{_GROUPS % ','}\.\d+",
     Look.EITHER_COMMA: r"[+-]?[1-9]\d{0,2},\d{3}",
     Look.COMMA_GROUPS: _GROUPS % ",",
@@ -140,14 +142,19 @@ def _undecorated(texts: pa.Array) -> pa.Array:
 
 
 def _months_as_numbers(texts: pa.Array) -> pa.Array:
-    """`31 Jan 2024` and `January 31, 2024` as `2024-1-31`."""
+    """`31 Jan 2024`, `31JAN2024` and `January 31, 2024` as `2024-1-31`."""
     if not pc.any(_fits(texts, r".*[A-Za-z]{3}.*\d{4}.*")).as_py():
         return texts
     for number, name in enumerate(_MONTH_NAMES, 1):
         month, day = rf"(?i:{name})[a-zA-Z]{{0,6}}\.?", r"(\d{1,2})"
-        pattern = rf"^(?:{day}[ -]{month}|{month} {day}),?[ -](\d{{4}})"
+        pattern = rf"^(?:{day}\.?[ /-]?{month},?[ /-]?|{month}[ -]{day},?[ -])(\d{{4}})"
         texts = pc.replace_substring_regex(texts, pattern, rf"\3-{number}-\1\2")
     return texts
+
+
+def with_dashes(texts: pa.Array) -> pa.Array:
+    """`20240131` as `2024-01-31`. Only a declared type can tell such a date from a number."""
+    return pc.replace_substring_regex(texts, r"^(\d{4})([01]\d)([0-3]\d)$", r"\1-\2-\3")
 
 
 def looks(texts: Texts) -> np.ndarray:
@@ -207,7 +214,7 @@ def _microseconds(texts: pa.Array, order: str | None) -> np.ndarray:
         rewrites.append((r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})", swapped))
     afternoon = _mask(pc.ends_with(pc.ascii_lower(texts), "pm"))
     is_odd = pc.invert(_fits(texts, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?"))
-    odd = _months_as_numbers(texts.filter(is_odd))
+    odd = _months_as_numbers(with_dashes(texts.filter(is_odd)))
     for pattern, replacement in rewrites:
         odd = pc.replace_substring_regex(odd, pattern, replacement)
     texts = pc.replace_with_mask(texts, is_odd, odd)

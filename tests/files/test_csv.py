@@ -34,6 +34,7 @@ SAVED_AS = {
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "end-of-file mark": CLEAN + "\x1a",
+    "separate accents": CLEAN.replace("ö", "o\u0308"),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),

@@ -1,5 +1,7 @@
 """Bring a part's columns to the table's types. Each cell is judged alone."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,11 +37,26 @@ def conformed(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return pa.chunked_array(map(_without_oversized, chunks), wanted)
 
 
+def tidy(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Text without surrounding space, with accents in one spelling, and null for an empty cell."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = _composed(cells)
+    is_empty = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
+
+
+def _composed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """macOS writes an accent as a character of its own. Older versions of Arrow cannot join it."""
+    coded = pa.chunked_array(cells.dictionary_encode()).combine_chunks()
+    labels = [unicodedata.normalize("NFC", label) for label in coded.dictionary.to_pylist()]
+    return pa.array(labels, cells.type).take(coded.indices)
+
+
 def _without_oversized(cells: pa.Array) -> pa.Array:
     # Counting bytes needs only the offsets, and a character takes at least one.
-    if not is_text(cells.type) or (pc.max(pc.binary_length(cells)).as_py() or 0) <= (
-        MAX_CELL_CHARACTERS
-    ):
+    longest = pc.max(pc.binary_length(cells)).as_py() if is_text(cells.type) else 0
+    if (longest or 0) <= MAX_CELL_CHARACTERS:
         return cells
     return pc.if_else(pc.greater(pc.utf8_length(cells), MAX_CELL_CHARACTERS), None, cells)
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpsynth_jax.errors import InputError, ReleaseWarning
+from dpsynth_jax.frames.files.cells import tidy
 from dpsynth_jax.frames.files.names import check_width, folded
 from dpsynth_jax.frames.files.options import ReadOptions
 
@@ -66,6 +67,13 @@ def find_header(path: Path, lines: Sequence[Line], options: ReadOptions) -> Line
     return header
 
 
+def has_header(lines: Sequence[Line], declared: Collection[str]) -> bool:
+    """Whether a sheet holds the table, and not just notes."""
+    if declared:
+        return _declared_line(lines, declared) is not None
+    return any(len(line.names) > 1 for line in lines)
+
+
 def rows_above_records(header: Line, options: ReadOptions) -> int:
     return header.last if options.first_row is None else options.first_row - 1
 
@@ -115,13 +123,6 @@ def _require_names(header: Line, declared: Collection[str]) -> None:
                 f"row {header.number} looks like a record, not column names; "
                 "add a header, or say with --header-row which row holds the names"
             )
-
-
-def tidy(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Text without surrounding space, and null for an empty cell."""
-    cells = pc.utf8_trim_whitespace(cells)
-    is_empty = pc.equal(pc.binary_length(cells), 0)
-    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
 def records(header: Line, columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Table:

@@ -12,7 +12,12 @@ import pyarrow as pa
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.files.csv_reader import open_csv
 from dpsynth_jax.frames.files.object_readers import object_parts
-from dpsynth_jax.frames.files.office_readers import open_excel, open_sas, open_stata
+from dpsynth_jax.frames.files.office_readers import (
+    open_excel,
+    open_sas,
+    open_sas_transport,
+    open_stata,
+)
 from dpsynth_jax.frames.files.options import ReadOptions
 from dpsynth_jax.frames.files.parquet_reader import open_parquet
 from dpsynth_jax.frames.files.part import Part, reading, with_constants
@@ -25,6 +30,7 @@ READERS = {
     "Excel": open_excel,
     "Stata": open_stata,
     "SAS": open_sas,
+    "SAS transport": open_sas_transport,
 }
 
 

@@ -1,12 +1,13 @@
 """The vote on what a column of text or objects holds, and how it is written."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpsynth_jax.errors import InputError
+from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import TIMES, Column, Kind
 from dpsynth_jax.table.encoding import Cells
@@ -18,12 +19,13 @@ ABSENT = BOOLEANS + len(BOOLEAN_FORMATS)
 CHOICES = ABSENT + len(MISSING_WORDS)
 # Only true and false make a column boolean. The other pairs are as likely to be labels or codes.
 TRUE_FALSE_FORMATS = 3
+NUMBERS = range(Look.INTEGER, Look.YEAR_FIRST)
 
 
 def count_votes(cells: Cells, declared: Kind | None) -> np.ndarray:
     """Exact counts of each choice, by whether the cell is a string (row 0) or another object."""
     codes, spellings = cells.distinct
-    choice = text.looks(spellings)
+    choice = text.looks(text.with_dashes(spellings) if declared in TIMES else spellings)
     choice += TIMED * ((choice >= Look.YEAR_FIRST) & text.has_time(spellings))
     boolean = text.boolean_format(spellings)
     formats = len(BOOLEAN_FORMATS) if declared == "boolean" else TRUE_FALSE_FORMATS
@@ -50,12 +52,23 @@ class Tally:
         return self.of(*looks, *(TIMED + look for look in looks))
 
     @property
+    def _decimal_marks(self) -> tuple[float, float]:
+        """The votes that only a decimal comma explains, and those that only a point does."""
+        floats = float(self.votes[1, Look.EITHER_POINT])
+        return (
+            self.of(Look.DECIMAL_COMMA, Look.POINT_GROUPS),
+            self.of(Look.DECIMAL_POINT, Look.COMMA_GROUPS) + floats,
+        )
+
+    @property
     def by_kind(self) -> dict[Kind, float]:
         date_looks = [look for look in Look if look >= Look.YEAR_FIRST]
         has_time = self.dates(*date_looks) > self.of(*date_looks)
-        has_fraction = self.of(Look.DECIMAL_POINT, Look.DECIMAL_COMMA) > 0
+        comma, point = self._decimal_marks
+        either = Look.EITHER_COMMA if comma > point else Look.EITHER_POINT
+        has_fraction = self.of(Look.DECIMAL_POINT, Look.DECIMAL_COMMA, either) > 0
         return {
-            "real" if has_fraction else "integer": self.of(*range(Look.INTEGER, Look.YEAR_FIRST)),
+            "real" if has_fraction else "integer": self.of(*NUMBERS),
             "datetime" if has_time else "date": self.dates(*date_looks),
             "boolean": self.of(*range(BOOLEANS, ABSENT)),
         }
@@ -90,19 +103,42 @@ class Tally:
         if column.type == "boolean":
             return BOOLEAN_FORMATS[self.votes[:, BOOLEANS:ABSENT].sum(axis=0).argmax()]
         if column.type in TIMES:
-            formats, example = ("day_first", "month_first"), "01/02/2024"
-            one, other = self.dates(Look.DAY_FIRST), self.dates(Look.MONTH_FIRST)
-            either = self.dates(Look.EITHER_FIRST)
-        else:
-            formats, example = ("decimal_comma", "decimal_point"), "1,234"
-            one = self.of(Look.DECIMAL_COMMA, Look.POINT_GROUPS)
-            other = self.of(Look.DECIMAL_POINT, Look.COMMA_GROUPS)
-            # With a decimal comma, 1.234 is a whole number, yet it votes for a decimal point.
-            other = 0 if one and not self.of(Look.COMMA_GROUPS) and 10 * one > other else other
-            either = self.of(Look.EITHER_COMMA)
-        if either and not (one or other):
-            raise InputError(
-                f"Column {name!r} has cells such as {example} that read two ways; in the schema, "
-                f'give it a type and "format": "{formats[0]}" or "{formats[1]}".'
+            return self._date_format(name)
+        return self._number_format(name, column)
+
+    def _date_format(self, name: str) -> str | None:
+        day, month = self.dates(Look.DAY_FIRST), self.dates(Look.MONTH_FIRST)
+        if day or month:
+            return "day_first" if day >= month else "month_first"
+        if self.dates(Look.EITHER_FIRST):
+            raise InputError(_two_ways(name, "01/02/2024", "day_first", "month_first"))
+        if self.of(*NUMBERS) > self.dates(Look.YEAR_FIRST):
+            message = (
+                f"Column {name!r} seems to hold numbers, such as a spreadsheet's count of days. "
+                "They count as missing; save them as dates."
             )
-        return None if not (one or other) else formats[one < other]
+            warnings.warn(message, ReleaseWarning, stacklevel=2)
+        return None
+
+    def _number_format(self, name: str, column: Column) -> str | None:
+        comma, point = self._decimal_marks
+        if comma or point:
+            return "decimal_comma" if comma >= point else "decimal_point"
+        if self.of(Look.EITHER_COMMA):
+            raise InputError(_two_ways(name, "1,234", *text.NUMBER_FORMATS))
+        if not self.of(Look.EITHER_POINT):
+            return None
+        if column.type == "integer":  # Only a declaration gives these votes that type.
+            return "decimal_comma"
+        doubt = _two_ways(name, "1.234", *text.NUMBER_FORMATS)
+        if self.of(Look.INTEGER):  # 883 beside 1.405 suggests thousands; three fixed places do not.
+            raise InputError(doubt)
+        warnings.warn(f"{doubt} Here the point is read as decimal.", ReleaseWarning, stacklevel=2)
+        return "decimal_point"
+
+
+def _two_ways(name: str, example: str, *formats: str) -> str:
+    return (
+        f"Column {name!r} has cells such as {example} that read two ways; in the schema, "
+        f'give it a type and "format": "{formats[0]}" or "{formats[1]}".'
+    )
