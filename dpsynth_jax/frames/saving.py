@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import zipfile
-import zlib
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ import pandas as pd
 
 from dpsynth_jax.atomic import atomic_write
 from dpsynth_jax.errors import InputError
+from dpsynth_jax.frames.archive import MANIFEST, read_archive
 from dpsynth_jax.frames.methods import result_type
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.precision import with_x64
@@ -22,7 +22,7 @@ from dpsynth_jax.table import Schema
 from dpsynth_jax.table.storage import Storage
 
 FORMAT, VERSION = "dpsynth-jax release", 1
-MANIFEST = "manifest.json"
+MAX_CELL_BYTES = 2**16
 
 
 def _describe(node: Any, arrays: list[np.ndarray]) -> Any:
@@ -43,7 +43,8 @@ def _rebuild(node: Any, arrays: Any) -> Any:
     if not isinstance(node, dict):
         return node
     if "array" in node:
-        return jax.device_put(arrays[f"arr_{node['array']}"])
+        # Each is used once, so that a short manifest cannot ask for many copies.
+        return jax.device_put(arrays.pop(f"arr_{node['array']}"))
     fields = {name: _rebuild(value, arrays) for name, value in node["fields"].items()}
     return REGISTRY[node["node"]](**fields) if "node" in node else fields
 
@@ -73,28 +74,39 @@ def save(result: Synthesis, path: str | os.PathLike) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
+def _restore(manifest: Any, arrays: dict[str, np.ndarray]) -> Synthesis:
+    result = result_type(manifest["method"])(
+        model=_rebuild(manifest["model"], arrays),
+        schema=Schema(manifest["schema"]),
+        storage={name: Storage.from_dict(s) for name, s in manifest["storage"].items()},
+        column_labels=pd.Index(manifest["column_labels"]),
+        privacy_report=PrivacyReport.from_dict(manifest["privacy_report"]),
+        encoded_rows=arrays["rows"],
+        rules=_rebuild(manifest["rules"], arrays),
+    )
+    if list(result.schema) != list(result.storage) or any(c.lacks for c in result.schema.values()):
+        raise ValueError("The schema does not describe the columns.")
+    if any(storage.numpy_dtype.itemsize > MAX_CELL_BYTES for storage in result.storage.values()):
+        raise ValueError("A few cells of so wide a type would fill any memory.")
+    repr(result)  # It decodes a few rows and writes the report, so that a fault shows here.
+    return result
+
+
 @with_x64
 def load(path: str | os.PathLike) -> Synthesis:
     """Read back a release that `save` wrote."""
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            manifest = json.loads(bytes(archive[MANIFEST]))
-            if manifest["format"] != FORMAT:
-                raise ValueError
-            if manifest["version"] > VERSION:
-                raise InputError(f"{path} was saved by a newer dpsynth_jax; upgrade to open it.")
-            return result_type(manifest["method"])(
-                model=_rebuild(manifest["model"], archive),
-                schema=Schema(manifest["schema"]),
-                storage={name: Storage.from_dict(s) for name, s in manifest["storage"].items()},
-                column_labels=pd.Index(manifest["column_labels"]),
-                privacy_report=PrivacyReport.from_dict(manifest["privacy_report"]),
-                encoded_rows=archive["rows"],
-                rules=_rebuild(manifest["rules"], archive),
-            )
-    except InputError:
+        with open(path, "rb") as file:
+            manifest, arrays = read_archive(file)
+        if manifest["format"] != FORMAT:
+            raise ValueError
+        if not manifest["version"] > VERSION:
+            return _restore(manifest, arrays)
+    except MemoryError:
         raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is not a saved release, or it is damaged.") from None
+    except Exception as error:  # On damaged bytes, the parsers raise errors of any type.
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        cause = f": {error}".rstrip(".") if isinstance(error, InputError) else ""
+        raise InputError(f"{path} is not a saved release, or it is damaged{cause}.") from None
+    raise InputError(f"{path} was saved by a newer dpsynth_jax; upgrade to open it.")

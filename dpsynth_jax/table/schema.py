@@ -1,5 +1,6 @@
 """The schema: everything about a table's columns that is public."""
 
+import collections
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -22,8 +23,8 @@ from dpsynth_jax.table.rows import Table, to_device
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
+    counts = collections.Counter(key for key, _ in pairs)
+    if repeated := [key for key, count in counts.items() if count > 1]:
         raise ValueError(f"{repeated[0]!r} is repeated")
     return dict(pairs)
 
@@ -56,7 +57,8 @@ class Schema(Mapping[str, Column]):
     def from_json(cls, path: str | os.PathLike) -> "Schema":
         try:
             columns = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
-        except (OSError, ValueError) as error:
+            json.dumps(columns, ensure_ascii=False).encode()  # JSON can spell half a character.
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"Cannot read the schema {path}: {error}.") from None
         return cls(columns)
 
