@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from dpsynth_jax.atomic import atomic_write
@@ -8,6 +10,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
     def write_half():
         with atomic_write(path) as draft:
+            assert draft.suffix == ".partial"
             draft.write_text("half")
             raise KeyboardInterrupt
 
@@ -31,3 +34,14 @@ def test_errors_name_the_path_that_was_asked_for(tmp_path, name):
     with pytest.raises(OSError, match=tmp_path.name) as failure, atomic_write(tmp_path / name):
         pytest.fail("The block ran.")
     assert failure.value.filename == str(tmp_path / name)
+
+
+def test_a_full_disk_names_the_file_that_met_it(tmp_path):
+    with (
+        pytest.raises(OSError, match="No space left") as failure,
+        atomic_write(tmp_path / "outer"),
+        atomic_write(tmp_path / "inner"),
+    ):
+        raise OSError(errno.ENOSPC, "")
+    assert failure.value.filename == str(tmp_path / "inner")
+    assert not any(tmp_path.iterdir())

@@ -37,18 +37,21 @@ def conformed(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return pa.chunked_array(map(_without_oversized, chunks), wanted)
 
 
-def tidy(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def tidy(cells: pa.Array) -> pa.Array:
     """Text without surrounding space, with accents in one spelling, and null for an empty cell."""
-    cells = pc.utf8_trim_whitespace(cells)
-    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+    # The least signed byte shows at once that most columns are ASCII, and many without spaces.
+    least = np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127)
+    if least < 0:
         cells = _composed(cells)
+    if least <= ord(" "):
+        cells = pc.utf8_trim_whitespace(cells)
     is_empty = pc.equal(pc.binary_length(cells), 0)
-    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
+    return pc.if_else(is_empty, None, cells) if is_empty.true_count else cells
 
 
-def _composed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _composed(cells: pa.Array) -> pa.Array:
     """macOS writes an accent as a character of its own. Older versions of Arrow cannot join it."""
-    coded = pa.chunked_array(cells.dictionary_encode()).combine_chunks()
+    coded = cells.dictionary_encode()
     labels = [unicodedata.normalize("NFC", label) for label in coded.dictionary.to_pylist()]
     return pa.array(labels, cells.type).take(coded.indices)
 

@@ -76,7 +76,7 @@ def _split(texts: Sequence[str], start: int, delimiter: str) -> Line | None:
     return Line(fields, start + 1, start + rows.line_num, delimiter, is_prose=is_prose)
 
 
-def _parse(block: str, number: int, header: Line) -> list[pa.ChunkedArray]:
+def _parse(block: str, number: int, header: Line) -> list[pa.Array]:
     """The columns of whole rows, of which the first is on line `number`."""
     ragged = []
 
@@ -103,7 +103,8 @@ def _parse(block: str, number: int, header: Line) -> list[pa.ChunkedArray]:
         check_utf8=False,
     )
     try:
-        return pyarrow.csv.read_csv(content, reading, parsing, as_text).columns
+        table = pyarrow.csv.read_csv(content, reading, parsing, as_text)
+        return [column.combine_chunks() for column in table.columns]
     except pa.ArrowInvalid:
         if not ragged:
             raise InputError(f"the rows from line {number} on are not CSV") from None

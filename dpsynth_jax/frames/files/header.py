@@ -125,7 +125,7 @@ def _require_names(header: Line, declared: Collection[str]) -> None:
             )
 
 
-def records(header: Line, columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Table:
+def records(header: Line, columns: Sequence[pa.Array]) -> pa.Table:
     """The named columns of some rows under the header. A wholly empty row is no record."""
     named = []
     for place, cells in enumerate(map(tidy, columns)):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from dpsynth_jax.errors import InputError, check_count
 
-MAX_LEADING_ROWS = 100_000
+MAX_LEADING_ROWS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.types import is_dictionary
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.files.cells import as_type
@@ -45,7 +46,7 @@ class ParquetEncoder:
         recorded = [_recorded(self._types.get(field.name), field.type) for field in first]
         self._recorded = pa.schema(zip(first.names, recorded, strict=True))
         written = [
-            pa.dictionary(pa.int32(), kept) if is_text(kept) and _is_coded(given) else kept
+            pa.dictionary(pa.int32(), kept) if is_text(kept) and is_dictionary(given) else kept
             for kept, given in zip(recorded, first.types, strict=True)
         ]
         self._writer = pq.ParquetWriter(
@@ -53,6 +54,7 @@ class ParquetEncoder:
             pa.schema(zip(first.names, written, strict=True)),
             store_schema=False,
             write_page_checksum=True,
+            write_statistics=False,  # A fifth of the time, and no use on rows in random order.
         )
         return self._writer
 
@@ -71,15 +73,11 @@ class ParquetEncoder:
                 writer.add_key_value_metadata(metadata | {b"ARROW:schema": schema})
 
 
-def _is_coded(arrow: pa.DataType) -> bool:
-    return pa.types.is_dictionary(arrow)
-
-
 def _recorded(asked: pa.DataType | None, given: pa.DataType) -> pa.DataType:
     """A type that later chunks fit too. Objects and categories take theirs from the cells."""
     if asked is None:
         asked = given
-    is_open = asked == pa.null() or _is_coded(asked)
+    is_open = asked == pa.null() or is_dictionary(asked)
     values = value_type(given) if is_open else asked
     values = pa.large_string() if values in (pa.null(), pa.string_view()) else values
-    return pa.dictionary(pa.int32(), values, asked.ordered) if _is_coded(asked) else values
+    return pa.dictionary(pa.int32(), values, asked.ordered) if is_dictionary(asked) else values

@@ -68,7 +68,7 @@ class Source:
             types_mapper=lambda t: None if pa.types.is_dictionary(t) else self._batch_dtype(t)
         )
 
-    def _batch_dtype(self, arrow: pa.DataType) -> pd.StringDtype | pd.ArrowDtype:
+    def _batch_dtype(self, arrow: pa.DataType) -> pd.api.extensions.ExtensionDtype:
         """pandas' default would let one null turn integers into floats."""
         return TEXT if self.is_untyped and is_text(arrow) else pd.ArrowDtype(arrow)
 
