@@ -36,7 +36,7 @@ from dpsynth_jax.table.conditions import Condition, ValueSet
 from dpsynth_jax.table.domain import build_domain
 
 # Steering costs about 50 times as much as drawing, and gains less and less as the rows grow.
-MAX_STEERED_ROWS = 2_000_000
+MAX_STEERED_ROWS = 1_000_000
 
 
 def _generator(key: Array) -> np.random.Generator:

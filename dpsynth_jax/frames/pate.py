@@ -96,22 +96,27 @@ def dp_pate_synth(
     `mode="per_record"` each row is itself voted on, and the rows share the budget.
     """
     n_teachers = check_options(mode, n_teachers)
+    approved: int | None = None
 
     def check(declared: dict[str, Column], n_rows: int | None = None) -> None:
         """`n_rows` is the row count, if it is public and known before any row is read."""
+        nonlocal approved
         check_columns(len(declared))
         relation = Neighbours(common.get("neighbours", "replace"))
-        awaits_count = n_synth is None and n_rows is None and not relation.hides_row_count
-        if mode == "per_record" and not awaits_count:
+        awaits_count = n_rows is None and not relation.hides_row_count
+        if mode == "per_record" and not (awaits_count and n_synth is None):
             cost = total_cost(epsilon, delta, common.get("rho"))
-            check_records(n_synth, n_rows, len(declared), n_teachers, cost, relation)
+            n_records = check_records(n_synth, n_rows, len(declared), n_teachers, cost, relation)
+            # A later refusal would leave the ledger charged, so there is none without new facts.
+            approved = None if awaits_count else n_records
 
     def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, schema: Schema) -> Any:
         spend = for_size(pate.spend, public_cells(table, neighbours), "neighbours", "room")
         if mode == "student":
             return spend(key, table, cost, neighbours, n_teachers)
-        n_rows = public_rows(table, neighbours)
-        n_records = check_records(n_synth, n_rows, len(schema), n_teachers, cost, neighbours)
+        n_records = approved or check_records(
+            n_synth, public_rows(table, neighbours), len(schema), n_teachers, cost, neighbours
+        )
         return spend(key, table, cost, neighbours, n_teachers, n_records, padded_size(n_records))
 
     result = release(PateResult, fit, data, n_synth, epsilon, delta, check=check, **common)
