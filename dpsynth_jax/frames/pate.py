@@ -97,11 +97,10 @@ def dp_pate_synth(
     `mode="per_record"` each row is itself voted on, and the rows share the budget.
     """
     n_teachers = check_options(mode, n_teachers)
-
-    n_rows: int | None = None
+    n_records = 0
 
     def check(intake: Intake) -> None:
-        nonlocal n_rows
+        nonlocal n_records
         n_rows, n_columns, relation = intake.n_rows, len(intake.columns), intake.neighbours
         check_columns(n_columns)
         if mode == "per_record" and intake.roles.by is not None:
@@ -109,13 +108,12 @@ def dp_pate_synth(
         awaits_count = n_rows is None and not relation.hides_row_count
         if mode == "per_record" and not awaits_count:
             cost = total_cost(epsilon, delta, common.get("rho"))
-            check_records(n_synth, n_rows, n_columns, n_teachers, cost, relation)
+            n_records = check_records(n_synth, n_rows, n_columns, n_teachers, cost, relation)
 
-    def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, schema: Schema) -> Any:
+    def fit(key: Array, table: Table, cost: Cost, neighbours: Neighbours, _: Schema) -> Any:
         spend = driven(pate.spend, table, neighbours, "neighbours", "room")
         if mode == "student":
             return spend(key, table, cost, neighbours, n_teachers)
-        n_records = check_records(n_synth, n_rows, len(schema), n_teachers, cost, neighbours)
         return spend(key, table, cost, neighbours, n_teachers, n_records, padded_size(n_records))
 
     result = release(PateResult, fit, data, n_synth, epsilon, delta, check=check, **common)

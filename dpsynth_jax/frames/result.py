@@ -91,9 +91,14 @@ class Synthesis(abc.ABC):
     def sample_table(key: Array, model: Any, n: int) -> Table:
         """The array layer's `sample`."""
 
+    @classmethod
+    def sampler_for(cls, n_rows: int) -> Callable[..., Table]:
+        """What draws each block of a sample of `n_rows` in all."""
+        return cls.sample_table
+
     def _draw(self, key: Array, size: int, n_rows: int) -> np.ndarray:
         """One block of `size` national rows, toward `n_rows` in all."""
-        sample = for_size(self.sample_table, len(self.schema) * n_rows, "n")
+        sample = for_size(self.sampler_for(n_rows), len(self.schema) * n_rows, "n")
         return np.asarray(sample(key, self.model, size).values)
 
     def _broken(self, values: np.ndarray) -> np.ndarray:

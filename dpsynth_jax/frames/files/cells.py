@@ -1,5 +1,7 @@
 """Bring a part's columns to the table's types. Each cell is judged alone."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,11 +37,29 @@ def conformed(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return pa.chunked_array(map(_without_oversized, chunks), wanted)
 
 
+def tidy(cells: pa.Array) -> pa.Array:
+    """Text without surrounding space, with accents in one spelling, and null for an empty cell."""
+    # The least signed byte shows at once that most columns are ASCII, and many without spaces.
+    least = np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127)
+    if least < 0:
+        cells = _composed(cells)
+    if least <= ord(" "):
+        cells = pc.utf8_trim_whitespace(cells)
+    is_empty = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(is_empty, None, cells) if is_empty.true_count else cells
+
+
+def _composed(cells: pa.Array) -> pa.Array:
+    """macOS writes an accent as a character of its own. Older versions of Arrow cannot join it."""
+    coded = cells.dictionary_encode()
+    labels = [unicodedata.normalize("NFC", label) for label in coded.dictionary.to_pylist()]
+    return pa.array(labels, cells.type).take(coded.indices)
+
+
 def _without_oversized(cells: pa.Array) -> pa.Array:
     # Counting bytes needs only the offsets, and a character takes at least one.
-    if not is_text(cells.type) or (pc.max(pc.binary_length(cells)).as_py() or 0) <= (
-        MAX_CELL_CHARACTERS
-    ):
+    longest = pc.max(pc.binary_length(cells)).as_py() if is_text(cells.type) else 0
+    if (longest or 0) <= MAX_CELL_CHARACTERS:
         return cells
     return pc.if_else(pc.greater(pc.utf8_length(cells), MAX_CELL_CHARACTERS), None, cells)
 
