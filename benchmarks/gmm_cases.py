@@ -46,3 +46,22 @@ class Case:
 
     def with_gaps(self, frame: pd.DataFrame, seed: int) -> pd.DataFrame:
         return frame.mask(np.random.default_rng([seed, 1]).random(frame.shape) < self.missing)
+
+
+def reference_score(
+    train: pd.DataFrame,
+    held_out: pd.DataFrame,
+    components: int,
+    covariance: str,
+    most_rows: int | None = None,
+) -> float:
+    """The mean held-out log density of scikit-learn's fit without privacy, best of 3 starts.
+
+    It gets standardised columns, without which its start and its ridge fail on these units.
+    """
+    from sklearn.mixture import GaussianMixture
+
+    mean, sd = train.mean(), train.std()
+    model = GaussianMixture(components, covariance_type=covariance[:4], n_init=3, random_state=0)
+    model.fit((train[:most_rows] - mean) / sd)
+    return model.score((held_out - mean) / sd) - np.log(sd).sum()

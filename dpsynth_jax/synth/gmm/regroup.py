@@ -18,6 +18,7 @@ from dpsynth_jax.synth.gmm.components import (
     outer,
     root,
 )
+from dpsynth_jax.synth.gmm.whitening import Whitener
 
 PROBE_PAIRS = 64
 
@@ -58,22 +59,15 @@ def _loss(one: Components, other: Components) -> Array:
     )
 
 
-def merge(
-    components: Components, most: Array, tolerance: Array, noise: Callable[[Array], Array]
-) -> Components:
-    """Join the closest pairs until `most` remain, and on while it loses under `tolerance` nats.
+def merge(components: Components, most: Array, noise: Callable[[Array], Array]) -> Components:
+    """Join the closest pairs until `most` remain, and put the heaviest first.
 
     Noise costs a component of weight w about `noise(w)` nats, which joining partly saves.
     """
     slots = jnp.arange(len(components.weights))
 
-    def unfinished(state: tuple) -> Array:
-        components, _, _, has_joined = state
-        count = components.alive.sum()
-        return has_joined & ((count > most) | ((count > 1) & (tolerance > -jnp.inf)))
-
-    def step(state: tuple) -> tuple:
-        components, losses, stale, _ = state
+    def step(index: Array, state: tuple) -> tuple:
+        components, losses, stale = state
         weights, alive = components.weights, components.alive
 
         def refresh(state: tuple) -> tuple:
@@ -87,15 +81,46 @@ def merge(
         losses, _ = jax.lax.while_loop(lambda state: state[1].any(), refresh, (losses, stale))
         open_losses = jnp.where(outer(alive) & (slots[:, None] < slots), losses, jnp.inf)
         kept, freed = jnp.divmod(open_losses.argmin(), len(slots))
-        joins = (alive.sum() > most) | (open_losses.min() < tolerance)
         joined = components.put(kept, _joined(components[kept], components[freed]))
         joined = dataclasses.replace(joined, weights=joined.weights.at[freed].set(0))
-        components = jax.tree.map(functools.partial(jnp.where, joins), joined, components)
-        return components, losses, slots == kept, joins
+        return joined, losses, slots == kept
 
-    start = components, jnp.zeros((len(slots), len(slots))), components.alive, jnp.bool_(True)
-    components = jax.lax.while_loop(unfinished, step, start)[0]
+    start = components, jnp.zeros((len(slots), len(slots))), components.alive
+    components = jax.lax.fori_loop(most, components.alive.sum(), step, start)[0]
     return components[jnp.argsort(-components.weights)]
+
+
+def prune(
+    components: Components, most: Array, least: Array, noise: Callable[[Array], Array], price: Array
+) -> Components:
+    """Of the merged mixtures with `least` to `most` components, the best at `price` nats for each.
+
+    Each is compared with the whole original. Pairs alone would mislead: three slices of one
+    Gaussian lose something when two are joined, and nothing when all are.
+    """
+    points = root(components.covariances) @ _probes(*components.means.shape[1:])
+    points = (points + components.means[..., None]).reshape(len(points), -1, points.shape[-1])
+
+    def log_densities(mixture: Components) -> Float64[Array, "components probes"]:
+        whitener = Whitener.build(mixture, jnp.float64)
+        return jax.lax.map(lambda each: jax.nn.logsumexp(whitener(each, None).log_joint, 0), points)
+
+    def step(state: tuple) -> tuple:
+        merged, count, best, lowest = state
+        merged = merge(merged, count, noise)
+        log_ratios = log_densities(merged) - original
+        # It has the mean of -log_ratios, and far less variance. The cap tames a rare probe.
+        terms = jnp.expm1(log_ratios.clip(max=3)) - log_ratios.clip(max=3)
+        divergence = jnp.where(components.alive, components.weights * terms.mean(axis=1), 0).sum()
+        total = divergence + jnp.where(merged.alive, price + noise(merged.weights), 0).sum()
+        best = jax.tree.map(
+            functools.partial(jnp.where, (count == most) | (total < lowest)), merged, best
+        )
+        return merged, count - 1, best, jnp.fmin(total, lowest)
+
+    original, most = log_densities(components), jnp.minimum(most, components.alive.sum())
+    start = components, most, components, jnp.float64(jnp.inf)
+    return jax.lax.while_loop(lambda state: state[1] >= jnp.minimum(least, most), step, start)[2]
 
 
 def split(components: Components, least: Array, distance: Array) -> Components:

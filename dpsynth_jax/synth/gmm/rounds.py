@@ -16,7 +16,7 @@ from dpsynth_jax.synth.columns import Columns
 from dpsynth_jax.synth.gmm.components import Components
 from dpsynth_jax.synth.gmm.plan import AUTO_NOMINAL, Plan, capacity_for
 from dpsynth_jax.synth.gmm.radius import least_radius, widening
-from dpsynth_jax.synth.gmm.regroup import merge, split
+from dpsynth_jax.synth.gmm.regroup import merge, prune, split
 from dpsynth_jax.synth.gmm.start import Units, first_components
 from dpsynth_jax.synth.gmm.statistic import WHOLE, sum_scores
 from dpsynth_jax.synth.gmm.update import maximise
@@ -80,9 +80,13 @@ def run_rounds(
             return n_moments * (error * widening(weights, error)) ** 2 / weights * 3 / 4
 
         most, least = plan.counts_after(index, is_last, wanted)
-        tolerance = NEGLIGIBLE_LOSS + n_moments * jnp.log(columns.n_rows) / (2 * columns.n_rows)
-        tolerance = jnp.where((wanted is None) & (index >= plan.exploring - 1), tolerance, -jnp.inf)
-        merged = merge(components, most, tolerance, lost_to_noise)
+        if wanted is None:
+            # The second term is the Bayesian information criterion's.
+            price = NEGLIGIBLE_LOSS + n_moments * jnp.log(columns.n_rows) / (2 * columns.n_rows)
+            fewest = jnp.where(index >= plan.exploring - 1, 1, most)
+            merged = prune(components, most, fewest, lost_to_noise, price)
+        else:
+            merged = merge(components, most, lost_to_noise)
         regrouped = split(merged, least, jnp.where(is_last, LAST_SPLIT_DISTANCE, SPLIT_DISTANCE))
 
         count = components.alive.sum()
