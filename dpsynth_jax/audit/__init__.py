@@ -1,4 +1,4 @@
-"""Exact nearest neighbours and disclosure audits on encoded tables. The results are confidential."""
+"""Exact nearest neighbours and disclosure audits on encoded tables. Keep them confidential."""
 
 from dpsynth_jax.audit.closeness import tpr_ceiling
 from dpsynth_jax.audit.tables import (

@@ -63,7 +63,7 @@ class Control(NamedTuple):
         return 1 - (1 - self.twins) * (1 - share(n_close, _count(self.distances))) ** self.growth
 
     def cut(self, level: float) -> tuple[Any, Any, Any]:
-        """The distance at which the rate reaches `level`, the share of ties needed, and the rate."""
+        """The distance where the rate reaches `level`, the share of ties needed, and the rate."""
         xp, wanted = namespace(self.distances), _uncorrected(level, self.twins, self.growth)
         n_close = xp.maximum(xp.rint(wanted * _count(self.distances)), wanted > 0)
         threshold = xp.sort(self.distances)[xp.maximum(n_close - 1, 0).astype(int)]

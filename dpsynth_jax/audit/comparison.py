@@ -1,6 +1,7 @@
 """The tables of an audit as points, and the searches and tallies that the audits ask for."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -10,11 +11,14 @@ from jaxtyping import Array, Float64, Int32
 
 from dpsynth_jax.audit.distance import Metric, namespace
 from dpsynth_jax.audit.matching import HOLDOUT, ORIG, SYNTH, Tally, fingerprints, scrambled
-from dpsynth_jax.audit.ranking import Ranking
+from dpsynth_jax.audit.ranking import Ranking, recheck
 from dpsynth_jax.audit.rates import share
 from dpsynth_jax.audit.search import Packet, k_nearest
 from dpsynth_jax.audit.tree import LANES, NO_ROW, build_tree, kd_order, tiles
 from dpsynth_jax.pytree import pytree
+
+# Up to here, a tree would take longer to compile than it saves.
+FEW_ROWS = 4_096
 
 
 @pytree
@@ -35,6 +39,19 @@ class Neighbours:
         is_found = rows != NO_ROW
         return cls(xp.where(is_found, xp.sqrt(squared), np.inf), xp.where(is_found, rows, -1))
 
+    def placed(self, places: Any, n_rows: int) -> "Neighbours":
+        """Moved to these rows of a table. Under JAX, a place past its end is dropped."""
+
+        def moved(values: Any, blank: float) -> Any:
+            xp = namespace(values)
+            result = xp.full((n_rows, values.shape[1]), blank, values.dtype)
+            if xp is jnp:
+                return result.at[places].set(values, mode="drop")
+            result[places] = values
+            return result
+
+        return Neighbours(moved(self.distances, np.nan), moved(self.rows, -1))
+
 
 def lockstep_plan(n_columns: int) -> tuple[int, int]:
     """The rows in a tile, and the packets that walk at once. They bound the search's memory."""
@@ -46,6 +63,52 @@ def thinned(valid: Any, size: Any, salt: int = 0) -> Any:
     xp = namespace(valid)
     lots = xp.where(valid, scrambled(xp.arange(len(valid), dtype=np.uint64), salt), ~np.uint64(0))
     return valid & (lots <= xp.sort(lots)[xp.clip(size, 1, len(valid)) - 1])
+
+
+def _by_brute_force(
+    metric: Metric,
+    queries: Array,
+    asked: Array,
+    points: Array,
+    kept: Array,
+    k: int,
+    limit: Any,
+    others: bool,
+) -> tuple[Array, Ranking]:
+    """Each answer's row, or NO_ROW for padding, and the answers."""
+    places, rows = (jnp.where(m, jnp.arange(len(m), dtype=np.int32), NO_ROW) for m in (asked, kept))
+
+    def search(query: tuple[Array, Array]) -> Ranking:
+        return recheck(metric, points, rows, *query, Ranking.empty(limit, k, k))
+
+    batch = math.gcd(len(places), 64)
+    return places, jax.lax.map(search, (queries.T, places if others else ~places), batch_size=batch)
+
+
+def _by_tree(
+    metric: Metric,
+    queries: Array,
+    asked: Array,
+    points: Array,
+    kept: Array,
+    k: int,
+    limit: Any,
+    others: bool,
+) -> tuple[Array, Ranking]:
+    tile, lockstep = lockstep_plan(len(points))
+    order = kd_order(metric, points, tile, kept)
+    tree = build_tree(metric, tiles(points, order, tile), order, kept.sum())
+
+    n_packets = -(-len(asked) // LANES)
+    lockstep = -(-n_packets // -(-n_packets // lockstep))
+    order = kd_order(metric, queries, LANES, asked)
+    order = jnp.pad(order, (0, -n_packets % lockstep * LANES)).astype(np.int32)
+    is_asked = jnp.arange(len(order)) < asked.sum()
+    own, limits = order if others else ~order, jnp.where(is_asked, limit, -1.0)
+    packets = Packet(
+        tiles(queries, order, LANES), own.reshape(-1, LANES), limits.reshape(-1, LANES)
+    )
+    return jnp.where(is_asked, order, NO_ROW), k_nearest(metric, tree, packets, k, k, lockstep)
 
 
 class Comparison:
@@ -78,28 +141,13 @@ class Comparison:
 
         Within one table, a row is not its own neighbour.
         """
-        metric, queries, points = self.metric, self.points[asking], self.points[among]
-        tile, lockstep = lockstep_plan(len(points))
+        queries, points, asked = self.points[asking], self.points[among], self.valid[asking]
         kept = self.valid[among] if size is None else thinned(self.valid[among], size)
-        order = kd_order(metric, points, tile, kept)
-        tree = build_tree(metric, tiles(points, order, tile), order, kept.sum())
-
-        n_packets = -(-queries.shape[1] // LANES)
-        lockstep = -(-n_packets // -(-n_packets // lockstep))
-        order = kd_order(metric, queries, LANES, self.valid[asking])
-        order = jnp.pad(order, (0, -n_packets % lockstep * LANES)).astype(np.int32)
-        is_asked = jnp.arange(len(order)) < self.sizes[asking]
-        own, limits = order if asking == among else ~order, jnp.where(is_asked, limit, -1.0)
-        packets = Packet(
-            tiles(queries, order, LANES), *(a.reshape(-1, LANES) for a in (own, limits))
+        method = _by_tree if points.shape[1] > FEW_ROWS else _by_brute_force
+        places, ranking = method(
+            self.metric, queries, asked, points, kept, k, limit, asking == among
         )
-        found = Neighbours.of(k_nearest(metric, tree, packets, k, k, lockstep), k)
-
-        def by_row(values: Array, blank: float) -> Array:
-            result = jnp.full((queries.shape[1], k), blank, values.dtype)
-            return result.at[jnp.where(is_asked, order, NO_ROW)].set(values, mode="drop")
-
-        return Neighbours(by_row(found.distances, np.nan), by_row(found.rows, -1))
+        return Neighbours.of(ranking, k).placed(places, len(asked))
 
     def ample_limit(self, side: int, size: Any, counted: Any, level: Any) -> Any:
         """How far rows must look among the others for this share of those `counted` to find one."""

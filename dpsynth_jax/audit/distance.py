@@ -61,8 +61,8 @@ class Metric:
         return cls(1 / spread, origin, counts)
 
     @property
-    def is_label(self) -> np.ndarray:
-        return np.repeat([False, False, True], self.counts)
+    def is_label(self) -> Any:
+        return namespace(self.weights).arange(len(self.weights)) >= sum(self.counts[:LABELLED])
 
     def squared(self, difference: Callable[[Any], Array]) -> Array:
         """The squared distance, from each column's difference in its own units.
@@ -100,16 +100,13 @@ class Metric:
         """How much roughening can add to a distance from these points, on account of their size."""
         is_rounded = (points < MISSING) & ~self.is_label[:, None]
         sizes = jnp.where(is_rounded, abs(self.roughened(points)), 0)
-        return ROUGH_ERROR * sum_rows(sizes).astype(float) + 1 / ROUGH_LIMIT
+        total = _summed(lambda _, column: sizes[column], self.counts)
+        return ROUGH_ERROR * total.astype(float) + 1 / ROUGH_LIMIT
 
     def rough_reach(self, squared: Array, slack: Array) -> Array:
         """The most that `rough_squared` can be for a row within this squared distance."""
         widened = (jnp.sqrt(squared) + slack) * (1 + (len(self.weights) + 4) * ROUGH_ERROR)
         return jnp.square(widened).astype(np.float32)
-
-
-def sum_rows(terms: Array) -> Array:
-    return _summed(lambda _, row: terms[row], [len(terms)])
 
 
 def _summed(term: Callable[[int, Any], Array], counts: Sequence[int]) -> Array:

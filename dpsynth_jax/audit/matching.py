@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float64
 
@@ -26,9 +27,13 @@ def scrambled(words: Any, salt: int) -> Any:
 
 def fingerprints(points: Any, columns: Iterable[int]) -> Any:
     """64 bits for each row. Two rows that differ in these columns share them once in 2^64."""
-    xp = namespace(points)
-    cells = ((column, xp.where(points[column] == 0, 0.0, points[column])) for column in columns)
-    return sum(scrambled(values.view(np.uint64), column) for column, values in cells)
+
+    def bits(values: Any) -> Any:
+        """The same for both zeros. XLA would drop the addition."""
+        is_numpy = namespace(values) is np
+        return (values + 0.0 if is_numpy else jnp.where(values == 0, 0.0, values)).view(np.uint64)
+
+    return sum(scrambled(bits(points[column]), column) for column in columns)
 
 
 class Tally(NamedTuple):

@@ -1,6 +1,6 @@
 """The nearest rows that a query has found so far. Every distance here is exact, in float64."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +16,13 @@ class Ranking(NamedTuple):
 
     squared: Float64[Array, "*queries slots"]
     rows: Int32[Array, "*queries slots"]
+
+    @classmethod
+    def empty(cls, limit: Any, k: Any, slots: int) -> "Ranking":
+        """Nothing comes before row -1 at distance 0, so the slots past `k` stay as they are."""
+        is_used = lax.iota(np.int32, slots) < k
+        rows = jnp.where(is_used, NO_ROW, -1).astype(np.int32)
+        return cls(jnp.where(is_used, jnp.square(limit), 0.0), rows)
 
     def before(self, other: "Ranking") -> Array:
         return tie_class(self.squared) - (self.rows < other.rows) < tie_class(other.squared)

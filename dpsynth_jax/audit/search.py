@@ -15,14 +15,14 @@ from jaxtyping import Array, Float64, Int32
 
 from dpsynth_jax.audit.distance import LONE, Metric
 from dpsynth_jax.audit.ranking import Ranking, recheck
-from dpsynth_jax.audit.tree import LANES, NO_ROW, Tree
+from dpsynth_jax.audit.tree import LANES, Tree
 
 _at = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 _put = functools.partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
 
 class Packet(NamedTuple):
-    """Queries. Each passes over its `own` row, and looks as far as `limit`, if that is not negative."""
+    """Queries. Each passes over its `own` row, and looks as far as `limit`; nowhere if negative."""
 
     points: Float64[Array, "*packets columns lanes"]
     own: Int32[Array, "*packets lanes"]
@@ -134,11 +134,8 @@ def _search(
         reach = _put(reach, metric.rough_reach(new.squared[0], _at(slack, lane)), lane)
         return cursor, ranking, reach
 
-    # Nothing comes before row -1 at distance 0, so the spare slots stay as they are.
-    is_used, limit = lax.iota(np.int32, slots) < k, jnp.square(packet.limit)
-    rows = jnp.broadcast_to(jnp.where(is_used, NO_ROW, -1).astype(np.int32), (LANES, slots))
-    empty = Ranking(jnp.where(is_used, limit[:, None], 0), rows)
-    reach = jnp.where(packet.limit < 0, -1, metric.rough_reach(limit, slack))
+    empty = jax.vmap(lambda limit: Ranking.empty(limit, k, slots))(packet.limit)
+    reach = jnp.where(packet.limit < 0, -1, metric.rough_reach(empty.squared[:, 0], slack))
     zero = jnp.int32(0)
     start = Cursor(zero, zero, tree.depth, zero, zero), empty, reach
     visit = one_query if in_turn else all_queries

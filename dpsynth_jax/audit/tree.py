@@ -15,6 +15,8 @@ from dpsynth_jax.pytree import pytree
 
 LANES = 32
 NO_ROW = np.iinfo(np.int32).max
+# Nodes of this many rows are finished one at a time, from a copy that stays in the cache.
+CACHED_ROWS = 2**16
 # Where in a node to look, to find the column along which its rows differ most.
 PROBES = np.arange(17) * 0.6180339887 % 1
 
@@ -55,13 +57,10 @@ def kd_order(metric: Metric, points: Any, tile: int, valid: Any = None) -> Any:
     order = xp.minimum(xp.arange(size), n)
     if valid is not None:
         order = xp.where(xp.pad(valid, (0, size - n)), order, n)
-    if xp is np:
-        order = _halved_by_selection(rough, order)
-    else:
-        order = _halved_by_sorting(rough, order)
-    order = xp.sort(order.reshape(-1, LANES)).ravel()
+    order = (_halved_by_selection if xp is np else _halved_by_sorting)(rough, order)
+    order = xp.sort(order[: n + -n % tile].reshape(-1, LANES)).ravel()
     last = xp.maximum((n if valid is None else valid.sum()) - 1, 0)
-    return xp.minimum(order.take(xp.minimum(xp.arange(n + -n % tile), last)), n - 1)
+    return xp.minimum(order.take(xp.minimum(xp.arange(len(order)), last)), n - 1)
 
 
 def _widest(rough: Any, probed: Any) -> Any:
@@ -77,13 +76,18 @@ def _halved_by_selection(rough: np.ndarray, order: np.ndarray) -> np.ndarray:
     bits, size, n = rough.view(np.int32), len(order), rough.shape[1] - 1
     keys = np.left_shift(bits ^ (bits >> 31 & NO_ROW), 32, dtype=np.int64)
     keys |= np.arange(n + 1)
-    while size > LANES:
-        nodes = order[: n + -n % size].reshape(-1, size)
+    spare, least = np.empty_like(order), CACHED_ROWS if size > CACHED_ROWS else LANES
+    while size > least:
+        nodes, chosen = (each[: n + -n % size].reshape(-1, size) for each in (order, spare))
         nodes += (n + 1) * _widest(rough, nodes.T[(PROBES * size).astype(int)])[:, None]
-        chosen, size = keys.ravel().take(nodes), size // 2
-        chosen.partition(size)
-        chosen &= NO_ROW
-        order = chosen.ravel()
+        size //= 2
+        keys.take(nodes, out=chosen, mode="clip").partition(size)
+        np.bitwise_and(chosen, NO_ROW, out=nodes)
+    if size > LANES:
+        for node in order[: n + -n % size].reshape(-1, size):
+            rows = np.append(np.sort(node[node < n]), n)
+            local = np.minimum(np.arange(size), len(rows) - 1)
+            node[:] = rows[_halved_by_selection(rough.take(rows, axis=1), local)]
     return order
 
 

@@ -14,8 +14,11 @@ from dpsynth_jax.frames.shared_column import ROLES, SharedColumn, share_column
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.domain import build_domain
-from dpsynth_jax.table.encoding import in_threads
 from dpsynth_jax.table.rows import padded_buffer, to_device
+from dpsynth_jax.threads import in_threads
+
+# Below this, threads mostly wait for the interpreter.
+THREADED_ROWS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +89,8 @@ def pair(
     def share(name: str) -> SharedColumn:
         return share_column(name, [side[name] for side in sides], declared.get(name, Column()))
 
-    return Pairing(dict(zip(shared, in_threads(share, shared), strict=True)), only_synth, only_orig)
+    encoded = (in_threads if sum(map(len, frames)) > THREADED_ROWS else map)(share, shared)
+    return Pairing(dict(zip(shared, encoded, strict=True)), only_synth, only_orig)
 
 
 def _series(frame: Any, role: str) -> Mapping[str, pd.Series]:

@@ -130,11 +130,17 @@ def _kind(cells: Cells) -> Kind | None:
     if not cells.storage.is_text:
         is_empty = pd.isna(cells.series.iloc[0]) and cells.series.isna().all()
         return None if is_empty else cells.storage.kind
-    spellings = cells.distinct[1]
+    codes, spellings = cells.distinct
     if _is_absent(spellings, ()).all():
         return None
-    may_be_typed = pc.any(pc.match_substring_regex(spellings, r"\d|(?i:^true$|^false$)")).as_py()
-    if cells.storage.categorical or not may_be_typed:
+    if cells.storage.categorical:
+        return "categorical"
+    # Voting is slow, and plain words settle most columns without it.
+    may_be_typed = pc.match_substring_regex(spellings, r"\d|(?i:^\s*(true|false)\s*$)")
+    is_typed = may_be_typed.fill_null(False).to_numpy(zero_copy_only=False)
+    is_word = ~is_typed & ~_is_absent(spellings, (*text.MISSING_WORDS, "inf", "-inf"))
+    counts = np.bincount(codes, minlength=len(spellings))
+    if not is_typed.any() or counts[is_word].sum() > 2 * STRAYS * counts[is_typed].sum():
         return "categorical"
     tally = _tally(cells, None)
     return "categorical" if tally.others > STRAYS * tally.typed else tally.kind

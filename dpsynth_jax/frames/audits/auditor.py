@@ -28,7 +28,7 @@ from dpsynth_jax.frames.audits.results import (
     SinglingOutRisk,
 )
 from dpsynth_jax.frames.pairing import Pairing
-from dpsynth_jax.table.encoding import in_threads
+from dpsynth_jax.threads import in_threads
 
 SET_SIZES, SETS_A_SIZE = (2, 3, 4), 6
 FEW_UNIQUE = 0.5
@@ -97,11 +97,11 @@ class Auditor:
     def membership(
         self, epsilon: float | None = None, delta: float | None = None
     ) -> MembershipRisk:
-        self.tables.prepare()
         if (common := self._common(uses_unique=True))["skipped"]:
             distances = self.tables.search(ORIG, SYNTH).distances
             return MembershipRisk(**common, mean_min_distance=float(np.nanmean(distances)))
-        found = infer_membership(self.tables)
+        with self.tables.prepared():
+            found = infer_membership(self.tables)
         fields, strict = (
             self._judged(common, found.contrast, self._n_unique_asked()),
             _plain(found.strict),
@@ -124,10 +124,10 @@ class Auditor:
         )
 
     def linkage(self, quantile: float) -> LinkageRisk:
-        self.tables.prepare()
         if (common := self._common(uses_unique=True))["skipped"]:
             return LinkageRisk(**common)
-        found = link_rows(self.tables, quantile)
+        with self.tables.prepared():
+            found = link_rows(self.tables, quantile)
         return LinkageRisk(
             **self._judged(common, found.contrast, self._n_unique_asked()),
             linkage_rate=float(found.contrast.rate.value),
@@ -163,8 +163,8 @@ class Auditor:
         is_known = np.isin(self.names, known)[:, None]
         points = [np.where(is_known, side, 0) for side in self.tables.points]
         tables = Hosted(self.tables.metric, points, valid, self.tables.sample, self.tables.salt)
-        tables.prepare(with_tally=False)
-        found = guess_secret(tables, secret.sides, secret.labelled, k)
+        with tables.prepared():
+            found = guess_secret(tables, secret.sides, secret.labelled, k)
         return AttributeRisk(
             **self._judged(common, found.contrast, tables.asked(ORIG).sum()),
             mean_disclosure_error=float(found.mean_error),

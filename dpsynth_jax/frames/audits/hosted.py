@@ -1,7 +1,10 @@
 """A `Comparison` of DataFrames, which keeps its indexes and searches for the next audit."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,11 @@ from dpsynth_jax.audit.comparison import Comparison, Neighbours, thinned
 from dpsynth_jax.audit.distance import LONE, MISSING, Metric, sort_columns
 from dpsynth_jax.audit.guessing import MAX_NEIGHBOURS
 from dpsynth_jax.audit.matching import ORIG, SYNTH, Tally, fingerprints
-from dpsynth_jax.audit.tree import LANES
+from dpsynth_jax.audit.tree import CACHED_ROWS, LANES
 from dpsynth_jax.frames.audits.searching import Index
 from dpsynth_jax.frames.shared_column import SharedColumn
-from dpsynth_jax.table.encoding import in_threads
 
-PILOT_PACKETS = 48
+PILOT_PACKETS = 24
 
 
 def arrange(columns: Sequence[SharedColumn]) -> tuple[list[str], Metric, list[np.ndarray]]:
@@ -34,9 +36,32 @@ def arrange(columns: Sequence[SharedColumn]) -> tuple[list[str], Metric, list[np
 
 
 def tally_keys(keys: Sequence[np.ndarray], ratio: float) -> Tally:
-    groups, distinct = pd.factorize(np.concatenate(keys))
+    groups = _groups(np.concatenate(keys))
     sides = np.split(groups, np.cumsum([len(side) for side in keys[:-1]]))
-    return Tally(sides, [np.bincount(side, minlength=len(distinct)) for side in sides], ratio)
+    n_groups = groups.max(initial=0) + 1
+    return Tally(sides, [np.bincount(side, minlength=n_groups) for side in sides], ratio)
+
+
+def _groups(keys: np.ndarray) -> np.ndarray:
+    """Where most keys differ, sorting finds the rest far sooner than a hash table of them all."""
+    groups, bits = np.arange(len(keys)), np.uint64(len(keys).bit_length())
+    tagged = keys << bits
+    tagged |= groups.view(np.uint64)
+    tagged.sort()
+    alike = np.flatnonzero((tagged[1:] ^ tagged[:-1]) >> bits == 0)
+    if len(alike) > len(keys) // 4:
+        return pd.factorize(keys)[0]
+    rows = (tagged[np.concatenate([alike, alike + 1])] % 2**bits).astype(int)
+    codes, distinct = pd.factorize(keys[rows])
+    leaders = np.empty(len(distinct), int)
+    leaders[codes] = rows
+    groups[rows] = leaders[codes]
+    return groups
+
+
+def _keys(points: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    starts = range(0, points.shape[1], CACHED_ROWS)
+    return np.concatenate([fingerprints(points[:, i : i + CACHED_ROWS], columns) for i in starts])
 
 
 class Hosted(Comparison):
@@ -48,17 +73,14 @@ class Hosted(Comparison):
         self._indexes: dict[bytes, Index] = {}
         self._found: dict[tuple, tuple[float, Neighbours]] = {}
         self._references: dict[tuple, Index] = {}
+        self._building = [threading.Lock() for _ in points]
 
-    def keys_by(self, columns: Iterable[int]) -> list[np.ndarray]:
-        return [fingerprints(side, columns) for side in self.points]
-
-    @functools.cached_property
-    def keys(self) -> list[np.ndarray]:
-        return self.keys_by(range(len(self.metric.weights)))
+    def keys_by(self, columns: Sequence[int]) -> list[np.ndarray]:
+        return [_keys(side, columns) for side in self.points]
 
     @functools.cached_property
     def tally(self) -> Tally:
-        return tally_keys(self.keys, self.ratio)
+        return tally_keys(self.keys_by(range(len(self.metric.weights))), self.ratio)
 
     @functools.cached_property
     def _searched(self) -> list[np.ndarray]:
@@ -81,61 +103,66 @@ class Hosted(Comparison):
             self._indexes[name] = Index(self.metric, self._searched[side], kept, capacity)
         return self._indexes[name]
 
-    def asked(self, side: int) -> np.ndarray:
+    def _thinned(self, side: int, size: int, salt: int) -> np.ndarray:
         kept = self.valid[side]
-        return thinned(kept, self.sample, self.salt) if self.sizes[side] > self.sample else kept
+        return thinned(kept, size, salt) if size < self.sizes[side] else kept
+
+    def asked(self, side: int) -> np.ndarray:
+        return self._thinned(side, self.sample, self.salt)
 
     def _queries(self, side: int) -> Index:
         return self._index(side, self.asked(side))
 
+    def _without_crowds(self, side: int, kept: np.ndarray) -> np.ndarray:
+        """Of many equal rows only the first can be neighbours, yet no bound rules out the rest."""
+        points, most = self._searched[side], MAX_NEIGHBOURS + 1
+        is_same = points is self.points[side]
+        groups = self.tally.groups[side] if is_same else _groups(_keys(points, range(len(points))))
+        if (self.tally.counts[side] if is_same else np.bincount(groups)).max() <= most:
+            return kept
+        result = kept.copy()
+        result[kept] = pd.Series(groups[kept]).groupby(groups[kept], sort=False).cumcount() < most
+        return result
+
     def _reference(self, side: int, size: Any) -> Index:
         size = self.sizes[side] if size is None or size + 1 >= self.sizes[side] else size
-        if (side, size) not in self._references:
-            kept = self.valid[side] if size == self.sizes[side] else thinned(self.valid[side], size)
-            points = self._searched[side]
-            is_same = points is self.points[side]
-            keys = self.keys[side] if is_same else fingerprints(points, range(len(points)))
-            index = self._index(side, _without_crowds(keys, kept))
-            index.tree  # noqa: B018
-            self._references[side, size] = index
+        with self._building[side]:
+            if (side, size) not in self._references:
+                kept = self._thinned(side, size, salt=0)
+                index = self._index(side, self._without_crowds(side, kept))
+                index.tree  # noqa: B018
+                self._references[side, size] = index
         return self._references[side, size]
 
-    def prepare(self, with_tally: bool = True) -> None:
-        """Do side by side what the audits would otherwise do in turn."""
-        self.keys, self._searched  # noqa: B018
-        wanted = [(ORIG, self.sizes[SYNTH]), (SYNTH, None)]
-        jobs = [functools.partial(self._reference, *each) for each in wanted]
-        in_threads(lambda job: job(), [*jobs, lambda: with_tally and self.tally])
+    @contextlib.contextmanager
+    def prepared(self) -> Iterator["Hosted"]:
+        """Index the synthetic rows in the background, while the original's are searched."""
+        self.tally, self._searched  # noqa: B018
+        if len(self.valid[ORIG]) < CACHED_ROWS:  # Two small builds would only take turns.
+            self._queries(ORIG)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._reference, SYNTH, None)
+            yield self
 
     def search(
         self, asking: int, among: int, k: int = 1, *, size: Any = None, limit: Any = np.inf
     ) -> Neighbours:
-        reference = self._reference(among, size)
+        queries, reference = self._queries(asking), self._reference(among, size)
         name = asking, reference, k
         if name not in self._found or self._found[name][0] < limit:
-            found = self._queries(asking).search(reference.tree, k, limit, asking == among)
+            found = queries.search(reference.tree, k, limit, asking == among)
             self._found[name] = limit, found
         return self._found[name][1]
 
     def ample_limit(self, side: int, size: Any, counted: Any, level: Any) -> Any:
         """A pilot search gives a generous guess, and a search that far confirms it."""
         queries, reference = self._queries(side), self._reference(side, size)
-        if (side, reference, 1) in self._found or queries.n_packets < 4 * PILOT_PACKETS:
+        if (side, reference, 1) in self._found or queries.n_packets < 8 * PILOT_PACKETS:
             return np.inf
-        every = int(np.clip(queries.n_packets // PILOT_PACKETS, 8, 64)) | 1
+        every = min(queries.n_packets // PILOT_PACKETS, 128) | 1
         pilot = queries.search(reference.tree, 1, np.inf, True, every).distances[counted, 0]
         pilot = np.sort(np.append(pilot[pilot == pilot], np.inf))
         limit = pilot[int(min(1.5 * level + 0.02, 1) * (len(pilot) - 1))]
         distances = self.search(side, side, size=size, limit=limit * 1.001).distances[counted, 0]
         is_ample = (distances <= limit).sum() > level * (distances == distances).sum() + 1
         return limit if is_ample else np.inf
-
-
-def _without_crowds(keys: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Of many equal rows only the first can be neighbours, yet no bound rules out the rest."""
-    most, ordered = MAX_NEIGHBOURS + 1, np.sort(keys)
-    if not (ordered[most:] == ordered[:-most]).any():
-        return kept
-    result = kept.copy()
-    result[kept] = pd.Series(keys[kept]).groupby(keys[kept], sort=False).cumcount() < most
-    return result

@@ -1,6 +1,7 @@
 """The results of the disclosure audits."""
 
 import dataclasses
+import functools
 import json
 import math
 from typing import Any, ClassVar
@@ -15,8 +16,7 @@ UNKNOWN = Contrast(*[Rate(math.nan, math.nan, math.nan)] * 3, found=False)
 CAVEAT = "These audits can reveal copying, but they cannot prove that a table is safe."
 
 
-def _no_rows() -> Any:
-    return dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+_no_rows = functools.partial(np.empty, 0, np.int64)
 
 
 def _spelled(rate: Rate) -> str:
@@ -84,7 +84,7 @@ class MembershipRisk(Audit):
     question = "Can one tell who was in the data?"
     risk_score: float = math.nan
     mean_min_distance: float = math.nan
-    high_risk_records: np.ndarray = _no_rows()
+    high_risk_records: np.ndarray = dataclasses.field(default_factory=_no_rows)
     threshold: float = math.nan
     strict: Contrast = UNKNOWN
     auc: float | None = None
@@ -104,7 +104,7 @@ class LinkageRisk(Audit):
     title = "Linkage"
     question = "Can a real row be matched to a synthetic one?"
     linkage_rate: float = math.nan
-    linked_records: np.ndarray = _no_rows()
+    linked_records: np.ndarray = dataclasses.field(default_factory=_no_rows)
     threshold: float = math.nan
 
 
@@ -119,7 +119,7 @@ class AttributeRisk(Audit):
     mean_disclosure_error: float = math.nan
     control_error: float = math.nan
     high_risk_rate: float = math.nan
-    high_risk_records: np.ndarray = _no_rows()
+    high_risk_records: np.ndarray = dataclasses.field(default_factory=_no_rows)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -146,7 +146,7 @@ class ExactCopies(Audit):
     title = "Exact copies"
     question = "Does a real row appear unchanged?"
     copy_rate: float = math.nan
-    copied_records: np.ndarray = _no_rows()
+    copied_records: np.ndarray = dataclasses.field(default_factory=_no_rows)
     synthetic_share: float = math.nan
 
 

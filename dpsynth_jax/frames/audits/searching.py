@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array
 
 from dpsynth_jax.audit.comparison import Neighbours, lockstep_plan
 from dpsynth_jax.audit.distance import Metric
@@ -16,10 +17,11 @@ from dpsynth_jax.audit.ranking import Ranking
 from dpsynth_jax.audit.search import Packet, k_nearest
 from dpsynth_jax.audit.tree import LANES, Tree, build_tree, kd_order, power_above, tiles
 from dpsynth_jax.precision import with_x64
-from dpsynth_jax.table.encoding import in_threads
 from dpsynth_jax.table.rows import SMALL_BUCKETS, padded_buffer, padded_size
+from dpsynth_jax.threads import in_threads
 
-PACKETS_A_CALL = 128
+PACKETS_A_CALL = 200
+FEW_PACKETS = 32
 # Every k up to this shares one program.
 SLOTS = 5
 _compiling = threading.Lock()
@@ -31,16 +33,18 @@ def plan(n_columns: int) -> tuple[int, int]:
 
 
 @functools.cache
-def _kernel(slots: int, lockstep: int) -> Callable[..., Ranking]:
-    def search(*arguments: Any) -> Ranking:
-        # A closure, because XLA aborts on such a call if it has an unused parameter.
-        found = jax.jit(lambda: k_nearest(*arguments, slots, lockstep))()  # type: ignore[call-arg]
-        if lockstep:
-            return found
-        # XLA then emits the loops as one function, where it would dispatch each small step.
-        return set_xla_metadata(found, xla_cpu_small_call="true", inlineable="false")
+def _kernel(slots: int, lockstep: int) -> Callable[..., tuple[Ranking, Array]]:
+    @jax.jit
+    def search(metric: Metric, tree: Tree, packets: Packet, k: Array) -> tuple[Ranking, Array]:
+        # XLA aborts on the call below if an argument is unused, as weights are with only labels.
+        used = sum(leaf.ravel()[0] for leaf in jax.tree.leaves((metric, tree, packets, k)))
+        return k_nearest(metric, tree, packets, k, slots, lockstep), used
 
-    return jax.jit(search)
+    def as_one_function(*arguments: Any) -> tuple[Ranking, Array]:
+        # XLA then emits the loops as machine code, where it would dispatch each small step.
+        return set_xla_metadata(search(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+    return search if lockstep else jax.jit(as_one_function)
 
 
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
@@ -90,25 +94,34 @@ class Index:
 
         With `others`, the tree is of the same table. `every` asks for only one packet in that many.
         """
-        shape, size = (self.table_size, k), self.lockstep or PACKETS_A_CALL
-        distances, rows = np.full(shape, np.nan), np.full(shape, -1, np.int32)
-        packets = self.tiles.reshape(*self.tiles.shape[:2], -1, LANES)
+        size, cores = self.lockstep or PACKETS_A_CALL, os.cpu_count() or 1
         kernel = _kernel(SLOTS if k <= SLOTS else power_above(k), self.lockstep)
+        rows = self.rows[: self.n_packets : every]
+        by_packet = self.tiles.reshape(*self.tiles.shape[:2], -1, LANES).swapaxes(1, 2)
+        points = by_packet.reshape(-1, by_packet.shape[2], LANES)[::every]
+        shape = (*rows.shape, k)
+        found = Ranking(np.empty(shape), np.empty(shape, np.int32))  # type: ignore[arg-type]
 
         @with_x64
-        def run(batch: np.ndarray) -> None:
-            padded = np.pad(batch, (0, size - len(batch)))
-            tile, part = np.divmod(padded, packets.shape[2])
-            own, limits = self.rows[padded], np.full((size, LANES), -1.0)
-            limits[: len(batch)] = limit
-            queries = Packet(packets[tile, :, part], own if others else ~own, limits)
+        def run(start: int, stop: int) -> None:
+            own, limits = np.zeros((size, LANES), np.int32), np.full((size, LANES), -1.0)
+            own[: stop - start], limits[: stop - start] = rows[start:stop], limit
+            queries = points[start : start + size]
+            queries = queries if len(queries) == size else _padded(queries, size)
+            packets = Packet(queries, own if others else ~own, limits)  # type: ignore[arg-type]
             with _compiling:  # The call returns before its work is done.
-                ranking = kernel(self.metric, tree, queries, np.int32(k))
-            found = Neighbours.of(Ranking(*(np.asarray(a)[: len(batch)] for a in ranking)), k)
-            asked = own[: len(batch)].ravel()
-            distances[asked], rows[asked] = found.distances, found.rows
+                ranking, _ = kernel(self.metric, tree, packets, np.int32(k))
+            for whole, part in zip(found, ranking, strict=True):
+                whole[start:stop] = np.asarray(part)[: stop - start, :, :k]  # type: ignore[index]
 
-        asked = np.arange(0, self.n_packets, every)
-        cores = 1 if self.lockstep else os.cpu_count() or 1
-        in_threads(run, np.array_split(asked, -(-len(asked) // (size * cores)) * cores))
-        return Neighbours(distances, rows)  # type: ignore[arg-type]
+        n_calls = -(-len(rows) // size)
+        if self.lockstep or len(rows) < FEW_PACKETS:
+            list(map(run, *_spans(len(rows), n_calls)))
+        else:
+            in_threads(run, *_spans(len(rows), min(n_calls + -n_calls % cores, len(rows))))
+        return Neighbours.of(found, k).placed(rows.ravel(), self.table_size)
+
+
+def _spans(length: int, count: int) -> tuple[list[int], list[int]]:
+    ends = [length * part // count for part in range(count + 1)]
+    return ends[:-1], ends[1:]
