@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dpsynth_jax import audit, datasets, evaluate, pumba, study, synth
-    from dpsynth_jax.errors import InputError, ReleaseWarning
+    from dpsynth_jax.errors import HostError, InputError, ReleaseWarning
     from dpsynth_jax.frames.adaptive import dp_adaptive_synth
     from dpsynth_jax.frames.audits import (
         audit_attribute_disclosure,
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dpsynth_jax.frames.clip import clip_data
     from dpsynth_jax.frames.copula import dp_copula_synth
     from dpsynth_jax.frames.epsilon_audit import audit_epsilon
+    from dpsynth_jax.frames.files import ReadOptions
     from dpsynth_jax.frames.gmm import dp_gmm_synth
     from dpsynth_jax.frames.inference import (
         Inference,
@@ -61,10 +62,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Allow",
     "Forbid",
+    "HostError",
     "Inference",
     "InputError",
     "Marginal",
     "NotAbove",
+    "ReadOptions",
     "ReleaseWarning",
     "Schema",
     "audit",
@@ -112,8 +115,9 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "errors": ["InputError", "ReleaseWarning"],
+    "errors": ["HostError", "InputError", "ReleaseWarning"],
     "frames.adaptive": ["dp_adaptive_synth"],
+    "frames.files": ["ReadOptions"],
     "frames.gmm": ["dp_gmm_synth"],
     "frames.pate": ["dp_pate_synth"],
     "frames.audits": [

@@ -83,11 +83,13 @@ class Hosts:
             raise HostError(f"Process {first} failed: {parts[first].decode()}")
         return parts
 
+    def concatenate(self, array: np.ndarray) -> np.ndarray:
+        """Every host's rows, all of one shape and type."""
+        flat = np.frombuffer(bytearray().join(self.gather(array.tobytes())), array.dtype)
+        return flat.reshape(-1 if flat.size else self.count * len(array), *array.shape[1:])
+
     def stack(self, array: Any) -> np.ndarray:
-        """Every host's array, all of one shape and type."""
-        array = np.asarray(array)
-        parts = self.gather(array.tobytes())
-        return np.stack([np.frombuffer(part, array.dtype).reshape(array.shape) for part in parts])
+        return self.concatenate(np.asarray(array)[None])
 
     def total(self, counts: Any) -> np.ndarray:
         return self.stack(counts).sum(axis=0)

@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from dpsynth_jax.cli import releasing
+from dpsynth_jax.cli import releasing, tools
 from dpsynth_jax.errors import HostError, InputError
 from dpsynth_jax.frames.terminal import plain_warnings
 
@@ -25,6 +25,9 @@ app = typer.Typer(
 )
 for command in releasing.synthesize, releasing.sample, releasing.demo:
     app.command()(command)
+for tool in tools.schema, tools.evaluate, tools.audit:
+    app.command()(tool)
+app.add_typer(tools.budget, name="budget")
 
 
 def run(arguments: Sequence[str]) -> int:

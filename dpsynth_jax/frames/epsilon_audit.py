@@ -13,7 +13,7 @@ from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.frames.epsilon_audit_targets import as_mechanism, built_in_pair, encode_pair
 from dpsynth_jax.frames.methods import result_type
 from dpsynth_jax.frames.release import SchemaLike
-from dpsynth_jax.frames.terminal import progress
+from dpsynth_jax.frames.terminal import progress, show
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, Neighbours, as_key, epsilon_for, total_cost
 from dpsynth_jax.privacy.accounting import check_delta
@@ -113,7 +113,14 @@ def audit_epsilon(
         _check_own(mechanism, first, second, options)
         name = getattr(mechanism, "__name__", type(mechanism).__name__)
 
-    with progress("Auditing", runs) as advance:
+    done = 0
+
+    def advance(finished: int) -> None:
+        nonlocal done
+        done += finished
+        show(f"Auditing: {done:,} of {runs:,} runs")
+
+    with progress("Auditing"):
         try:
             found = array_layer.audit_epsilon(
                 key,

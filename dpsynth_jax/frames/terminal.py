@@ -14,7 +14,7 @@ _show: contextvars.ContextVar[Callable[[str], None]] = contextvars.ContextVar("s
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[None]:
+def progress(activity: str = "Starting") -> Iterator[None]:
     """Show what the block is doing on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield
@@ -24,8 +24,8 @@ def progress() -> Iterator[None]:
 
     columns = BarColumn(), TimeElapsedColumn(), "{task.description}"
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Starting", total=None)
-        token = _show.set(lambda activity: bar.update(task, description=activity))
+        task = bar.add_task(activity, total=None)
+        token = _show.set(lambda doing: bar.update(task, description=doing))
         try:
             yield
         finally:

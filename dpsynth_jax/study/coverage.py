@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from dpsynth_jax.errors import InputError
+from dpsynth_jax.hosts import Hosts
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, as_key
 from dpsynth_jax.privacy.accounting import check_positive
@@ -70,22 +71,27 @@ def coverage_study(
     checks.require_level(level)
     if not callable(truth):
         truth = tuple(checks.as_floats("truth", truth).ravel().tolist())
-    key = as_key(key)
+    hosts = Hosts.of_job()
+    hosts.require_same([sizes, epsilons, list(methods), runs, level], "study")
+    if runs < hosts.count:
+        raise InputError(f"{hosts.count} processes need at least as many runs, not {runs}.")
+    key, own_runs = hosts.from_leader(as_key(key)), hosts.share(runs)
 
     console = Console(stderr=True)
     shown = sys.stderr.isatty() or console.is_jupyter if progress is None else progress
     tables = []
-    with Progress(console=console, disable=not shown) as bar:
-        task = bar.add_task("Simulating", total=runs * len(sizes) * len(epsilons))
+    with Progress(console=console, disable=not shown) as bar, hosts.failing_together():
+        task = bar.add_task("Simulating", total=len(own_runs) * len(sizes) * len(epsilons))
         for size in sizes:
             design = Design(generate, release, tuple(methods.items()), truth, size, level)
-            simulator = Simulator(key, design, runs, memory)
+            simulator = Simulator(key, design, own_runs, memory)
             for each in epsilons:
                 batches = []
                 for batch in simulator.batches(each):
                     batches.append(batch)
                     bar.advance(task, len(batch[0].estimate))
                 outcomes = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+                outcomes = jax.tree.map(hosts.concatenate, outcomes)
                 for name, outcome in zip(methods, outcomes, strict=True):
                     labels = {"n": size, "epsilon": each, "method": name}
                     tables.append(pd.DataFrame(labels | _score(outcome, null, parameters)))

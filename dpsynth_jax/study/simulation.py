@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +15,7 @@ from jaxtyping import Array
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.pumba.batching import per_release
+from dpsynth_jax.threads import usable_cores
 
 # Runs in a batch on each device, and the bytes that a batch may use where a device does not say.
 CPU_BATCH, ACCELERATOR_BATCH = 500, 16_384
@@ -93,26 +93,25 @@ def _run_batch(
     return on_device(first + jnp.arange(batch * mesh.size), key, epsilon)
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Simulator:
-    """A design, compiled for the largest batch that fits in `memory` bytes on each device."""
+    """A design, compiled for the largest batch that fits in `memory` bytes on each device.
 
-    def __init__(self, key: Array, design: Design, runs: int, memory: int | None) -> None:
+    `runs` are the numbers of this host's runs.
+    """
+
+    def __init__(self, key: Array, design: Design, runs: range, memory: int | None) -> None:
         devices = jax.local_devices()
         mesh = Mesh(np.array(devices), ("runs",))
         on_cpu = devices[0].platform == "cpu"
         # One CPU device leaves cores idle on small arrays, so batches also run side by side.
-        self.workers = _usable_cores() if on_cpu and len(devices) == 1 else 1
+        self.workers = usable_cores() if on_cpu and len(devices) == 1 else 1
         if memory is None:
             limit = (devices[0].memory_stats() or {}).get("bytes_limit")
             memory = int(limit * DEVICE_MEMORY_SHARE) if limit else HOST_BYTES
         self.key, self.runs = jax.device_put(key, NamedSharding(mesh, PartitionSpec())), runs
 
         batch = CPU_BATCH if on_cpu else ACCELERATOR_BATCH
-        batch = min(batch, -(-runs // (len(devices) * self.workers)))
+        batch = min(batch, -(-len(runs) // (len(devices) * self.workers)))
         while True:
             lowered = _run_batch.lower(self.key, np.int64(0), np.float64(1), design, mesh, batch)
             self.program = lowered.compile()
@@ -127,7 +126,7 @@ class Simulator:
         @with_x64
         def run_from(first: int) -> list[Outcome]:
             outcomes = self.program(self.key, np.int64(first), np.float64(epsilon))
-            return jax.tree.map(lambda part: np.asarray(part)[: self.runs - first], outcomes)
+            return jax.tree.map(lambda part: np.asarray(part)[: self.runs.stop - first], outcomes)
 
         with ThreadPoolExecutor(self.workers) as pool:
-            yield from pool.map(run_from, range(0, self.runs, self.stride))
+            yield from pool.map(run_from, self.runs[:: self.stride])

@@ -13,7 +13,6 @@ from dpsynth_jax.errors import InputError
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import TIMES, Column, Label
 from dpsynth_jax.table.storage import FIRST_DAY, LAST_DAY, Storage
-from dpsynth_jax.threads import in_threads  # noqa
 
 MAX_COLUMNS = 1_000
 MAX_CELL_CHARACTERS = 10_000

@@ -11,7 +11,7 @@ import pytest
 import dpsynth_jax
 from dpsynth_jax.cli import run
 from dpsynth_jax.datasets import adult_sample, adult_schema
-from dpsynth_jax.frames import jobs
+from dpsynth_jax.frames import jobs, release
 from dpsynth_jax.frames.utility import evaluate_marginals
 
 REAL = adult_sample(5000)[["age", "sex", "income"]]
@@ -69,17 +69,17 @@ def test_flags_reach_the_release():
 
 
 def test_only_a_seed_repeats_a_release(capsys):
-    def release(flags):
+    def released(flags):
         assert synthesize(f"in.csv -o out.csv {QUICK} --epsilon 0.5 {flags}") == 0
         return Path("out.csv").read_text(), capsys.readouterr().out
 
-    seeded, summary = release("--seed 0")
+    seeded, summary = released("--seed 0")
     assert "epsilon 0.5" in summary
     assert "Simulation only" in summary
-    assert release("--seed 0")[0] == seeded
-    secure, summary = release("")
+    assert released("--seed 0")[0] == seeded
+    secure, summary = released("")
     assert "Simulation only" not in summary
-    assert release("")[0] != secure
+    assert released("")[0] != secure
 
 
 def test_warnings_are_plain_lines(capsys):
@@ -133,7 +133,7 @@ def test_bad_input_is_one_line_and_spends_and_changes_nothing(
     os.link("in.csv", "hard.csv")
     Path("broken.parquet").write_text("not Parquet")
     Path("reversed.json").write_text(json.dumps({"age": {"type": "real", "lower": 2, "upper": 1}}))
-    monkeypatch.setattr(jobs, "dp_synthesize", lambda *_, **__: pytest.fail("Budget was spent."))
+    monkeypatch.setattr(release, "charged", lambda *_, **__: pytest.fail("Budget was spent."))
     before = files_here()
     assert synthesize(arguments) == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -150,8 +150,11 @@ def test_a_full_disk_leaves_the_old_output(monkeypatch, capsys):
     Path("out.csv").write_text("old")
     before = files_here()
     assert synthesize(f"in.csv -o out.csv {QUICK} --seed 0 --save-model model") == 2
-    assert "No space left" in capsys.readouterr().err
-    assert files_here() == before
+    printed = capsys.readouterr().err
+    assert "No space left" in printed
+    assert "dpsynth-jax sample model -o out.csv" in printed
+    assert len(dpsynth_jax.load("model").synthetic_data) == len(REAL)
+    assert files_here() == before | {Path("model"): Path("model").read_bytes()}
 
 
 def run_process(*arguments):
