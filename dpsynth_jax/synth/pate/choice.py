@@ -97,7 +97,7 @@ def _further_scores(
         return lambda index: own + groups[order[index], 1][bins[order[index]]]
 
     votes = tally(teachers, answers, len(order), used, OPEN_ANSWERS * SIDE)
-    context = np.arange(OPEN_ANSWERS) // ballot.shape[0]
+    context = jnp.arange(OPEN_ANSWERS) // ballot.shape[0]
 
     def score(index: Array, scores: Array) -> Array:
         views = groups[order[index]]
@@ -126,7 +126,7 @@ def choose_ballots(
     """For each position, pick the column that depends most on an earlier one, then its parents."""
     n_columns, sizes = bins.layout.n_columns, jnp.asarray(bins.layout.sizes[:NONE])
     setting = Setting(teachers, groups_of(bins), sizes, sd)
-    pair_scores, index = _pair_scores(setting), np.arange(n_columns)
+    pair_scores, index = _pair_scores(setting), jnp.arange(n_columns)
     best_pair = pair_scores.max(axis=(2, 3))
     pick = functools.partial(select, sensitivity=SCORE_SLOPE * neighbours.votes.l1, picks=1)
     order_cost = cost * (ORDER_SHARE / n_columns)

@@ -151,9 +151,11 @@ def spend(
     weights = ballots.n_answers.astype(float)[:, None] ** SIZE_POWER
     votes = measure(votes_key, tallies, sensitivity, costs.votes * (weights / weights.sum()))
     sds = vote_sd(votes.cost, neighbours)
+    learn = functools.partial(
+        learn_ballot, n_voters=seating.expected_voters, groups=groups, shares=bin_shares
+    )
     conditionals = jax.lax.map(
-        lambda each: learn_ballot(*each, seating.expected_voters, groups, bin_shares),
-        (ballots, votes.value / POINTS, sds[:, 0]),
+        lambda each: learn(*each), (ballots, votes.value / POINTS, sds[:, 0])
     )
     spending[STUDENT_VOTES] = dataclasses.replace(votes.spending, scale=sds)
     return model(spending, votes, conditionals.astype(jnp.float32))

@@ -42,9 +42,8 @@ def learn_ballot(
         totals = jax.ops.segment_sum(table, group[axis], width)
         return table * (targets[axis] / (totals + TINY))[group[axis]]
 
-    kept = np.array([np.isin(np.arange(1 + MAX_PARENTS), margin) for margin in MARGINS])
-    table, _ = jax.lax.scan(
-        follow_margin, n_voters * independent * (answer < ballot.n_answers), kept
-    )
+    kept = jnp.array([np.isin(np.arange(1 + MAX_PARENTS), margin) for margin in MARGINS])
+    start = n_voters * independent * (answer < ballot.n_answers)
+    table, _ = jax.lax.scan(follow_margin, start, kept)
     table = jax.lax.fori_loop(0, RAKING_STEPS * (1 + MAX_PARENTS), rake, table)
     return ballot.spread(ballot.by_context(table, width), groups, shares)
