@@ -24,7 +24,8 @@ def run(data: Path | None) -> pd.DataFrame:
             ("copula", None),
         ):
             frame = table.frame if schema else text
-            releases = (dp_synthesize(frame, method, schema=schema, key=seed) for seed in SEEDS)
+            options = {"schema": schema, "utility_eval": False, "risk_audit": False}
+            releases = (dp_synthesize(frame, method, key=seed, **options) for seed in SEEDS)
             scores = pd.DataFrame(table.score(release.synthetic_data) for release in releases)
             label = method + ("" if schema else ", no schema")
             rows.append({"Table": name, "Method": label, **scores.median()})

@@ -26,7 +26,8 @@ def ours(method: str, n_rows: int, declared: bool) -> Callable[[], Any]:
     from dpsynth_jax import dp_synthesize
 
     frame, schema = normal_table(n_rows)
-    return lambda: dp_synthesize(frame, method, schema=schema if declared else None).synthetic_data
+    options = {"schema": schema if declared else None, "utility_eval": False, "risk_audit": False}
+    return lambda: dp_synthesize(frame, method, **options).synthetic_data
 
 
 def peer(method: str, n_rows: int) -> Callable[[], Any]:

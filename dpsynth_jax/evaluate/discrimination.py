@@ -22,7 +22,7 @@ MAX_INTERACTIONS = 128
 
 @pytree
 class Propensity:
-    """`pMSE` is the mean squared distance of the fitted probabilities from `c`, the synthetic share.
+    """`pMSE` is the mean squared distance of the fitted probabilities from the synthetic share `c`.
 
     `ratio` divides it by its maximum, c(1 - c). `null_ratio` divides it by its mean for two samples
     of one population, which is that maximum times `degrees_of_freedom` over the number of rows.

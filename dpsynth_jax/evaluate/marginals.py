@@ -10,22 +10,22 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float64, Int
 
 from dpsynth_jax.errors import check_count
 from dpsynth_jax.evaluate.labels import merge_rare, most_labels
 from dpsynth_jax.evaluate.ordered import N_CELLS, Bins, in_order
-from dpsynth_jax.evaluate.rows import Rows, metric, namespace, tally
+from dpsynth_jax.evaluate.rows import Rows, metric, tally
+from dpsynth_jax.evaluate.yardstick import Yardstick
 from dpsynth_jax.pytree import pytree
 
 MAX_WAY = 3
 MAX_MARGINALS = 5_000
 MAX_CELLS = 2**18
-EXACT_COUNTS = 4_096
 # Counting several marginals in one table pays if that has this many rows to a cell.
 ROWS_A_CELL = 24
+LOOK_AHEAD = 500
 
 
 @pytree
@@ -33,23 +33,31 @@ class TotalVariation:
     """For each marginal, its columns and a distance from 0 to 1.
 
     `floors` is the expected distance of a resample of the original's rows, as many as the synthetic
-    table has.
+    table has. `chances` is that of two samples of one population, which is higher.
     """
 
     columns: Int[Array, "marginals way"]
     distances: Float64[Array, " marginals"]
     floors: Float64[Array, " marginals"]
+    chances: Float64[Array, " marginals"]
 
 
 @metric
 def total_variation(
-    synth: Rows, orig: Rows, ways: Sequence[int] = (1, 2, 3), most: int = MAX_MARGINALS
+    synth: Rows,
+    orig: Rows,
+    ways: Sequence[int] = (1, 2, 3),
+    most: int | Sequence[int] = MAX_MARGINALS,
 ) -> dict[int, TotalVariation]:
-    """The marginals of each way that the table has the columns for: all, or `most` at random."""
+    """The marginals of each way that the table has the columns for: all, or `most` at random.
+
+    `most` may give a number for each of the three ways. Single columns are never sampled.
+    """
     for way in ways:
         check_count("A marginal's way", way, 1, MAX_WAY)
-    check_count("most", most, 1, 2**31)
-    sides, small_gaps = _binned(synth, orig), _expected_gaps(synth.count, orig.count)
+    limits = np.broadcast_to(most, MAX_WAY).tolist()
+    check_count("most", min(limits), 1, 2**31)
+    sides, yardstick = _binned(synth, orig), Yardstick.of(synth.count, orig.count)
 
     def score(way: int) -> TotalVariation:
         def fits(kept: np.ndarray) -> bool:
@@ -57,9 +65,9 @@ def total_variation(
 
         kept = np.minimum(orig.sizes, most_labels(orig.sizes, fits))
         merged = merge_rare(sides, np.where(kept, kept, N_CELLS))
-        chosen = choose_marginals(len(kept), way, most)
+        chosen = choose_marginals(len(kept), way, limits[way - 1])
         measure = _on_host if orig.xp is np else _on_device
-        return TotalVariation(chosen, *measure(merged, chosen, _n_cells(kept), small_gaps).T)
+        return TotalVariation(chosen, *measure(merged, chosen, _n_cells(kept), yardstick).T)
 
     return {way: score(way) for way in ways if way <= len(orig.sizes)}
 
@@ -97,26 +105,6 @@ def _binned(synth: Rows, orig: Rows) -> list[Rows]:
     return sides
 
 
-def _expected_gaps(m: Array, n: Array) -> Array:
-    """The mean absolute error of a resampled share, for each small count, by de Moivre's formula."""
-    xp = namespace(n)
-    lgamma = np.vectorize(math.lgamma, [float]) if xp is np else jax.lax.lgamma
-    share = np.arange(min(n + 1, EXACT_COUNTS) if xp is np else EXACT_COUNTS) / n
-    above = xp.minimum(xp.floor(m * share) + 1, m)
-    log_ways = lgamma(m + 1.0) - lgamma(above + 1) - lgamma(m - above + 1)
-    chance = xp.exp(log_ways + above * xp.log(share) + (m - above) * xp.log1p(-share))
-    return xp.where(share < 1, 2 * above * (1 - share) * chance / m, 0)
-
-
-def _compare(synth: Array, orig: Array, small_gaps: Array) -> Array:
-    """The distance and the floor of two tables of counts."""
-    xp, m, share = namespace(orig), synth.sum(), orig / orig.sum()
-    variance = share * (1 - share)
-    large_gaps = xp.minimum(xp.sqrt(2 / (np.pi * m) * variance), 2 * variance)
-    gaps = xp.where(orig < EXACT_COUNTS, small_gaps.take(orig.astype(int), mode="clip"), large_gaps)
-    return xp.array([abs(synth / m - share).sum(), gaps.sum()]) / 2
-
-
 def _count(columns: Sequence[Array], valid: Any, n_cells: Any, room: int) -> Array:
     crossed = columns[0].astype(np.min_scalar_type(room))
     for cells, size in zip(columns[1:], n_cells[1:], strict=True):
@@ -125,21 +113,21 @@ def _count(columns: Sequence[Array], valid: Any, n_cells: Any, room: int) -> Arr
     return tally(crossed, valid, room)
 
 
-def _on_device(sides: list[Rows], chosen: Any, n_cells: np.ndarray, small_gaps: Array) -> Array:
+def _on_device(sides: list[Rows], chosen: Any, n_cells: np.ndarray, yardstick: Yardstick) -> Array:
     """One loop serves all marginals, in as many cells as the largest has."""
     xp, room = sides[0].xp, int(n_cells[chosen].prod(axis=1).max())
     tables = [(xp.stack(side.columns), side.valid) for side in sides]
 
     def score(columns: Array, sizes: Array) -> Array:
         synth, orig = (_count(cells[columns], valid, sizes, room) for cells, valid in tables)
-        return _compare(synth, orig, small_gaps)
+        return yardstick.measure(synth, orig)
 
     return sides[0].each(score, chosen, n_cells[chosen].astype(np.min_scalar_type(room)))
 
 
-def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, small_gaps: Array) -> Array:
+def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, yardstick: Yardstick) -> Array:
     """Count blocks of columns, and sum each marginal out of one."""
-    scores = np.empty((len(chosen), 2))
+    scores = np.empty((len(chosen), 3))
 
     def score(block: list[int], members: np.ndarray) -> None:
         shape = n_cells[block].tolist()
@@ -150,7 +138,7 @@ def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, small_gaps: Ar
         for member in members:
             others = tuple(axis for axis, j in enumerate(block) if j not in chosen[member])
             synth, orig = (each.sum(axis=others) for each in counts)
-            scores[member] = _compare(synth, orig, small_gaps)
+            scores[member] = yardstick.measure(synth, orig)
 
     room = min(max(map(len, sides)) // ROWS_A_CELL, MAX_CELLS)
     max(sides, key=len).side_by_side(score, *zip(*_blocks(chosen, n_cells, room), strict=True))
@@ -161,7 +149,7 @@ def _blocks(chosen: np.ndarray, n_cells: np.ndarray, room: int) -> Iterator[tupl
     """Sets of columns that cover the marginals, each grown by the column that completes most."""
     pending = np.arange(len(chosen))
     while len(pending):
-        inside, columns = np.zeros(len(n_cells), bool), chosen[pending]
+        inside, columns = np.zeros(len(n_cells), bool), chosen[pending[:LOOK_AHEAD]]
         inside[columns[0]] = True
         while True:
             outside = ~inside[columns]
@@ -171,5 +159,5 @@ def _blocks(chosen: np.ndarray, n_cells: np.ndarray, room: int) -> Iterator[tupl
             if not gains.any():
                 break
             inside[gains.argmax()] = True
-        yield np.flatnonzero(inside).tolist(), pending[lacking == 0]
-        pending = pending[lacking > 0]
+        yield np.flatnonzero(inside).tolist(), pending[:LOOK_AHEAD][lacking == 0]
+        pending = np.append(pending[:LOOK_AHEAD][lacking > 0], pending[LOOK_AHEAD:])

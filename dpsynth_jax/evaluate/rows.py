@@ -1,14 +1,15 @@
 """The rows that a metric reads, and the few steps that NumPy and JAX take differently.
 
 Each metric is written once, over an array namespace `xp`. Given `Table`s it is one compiled JAX
-program. Given `Rows` on the host it runs in NumPy on every core: on a CPU that is quicker, copies no
-table and compiles nothing.
+program. Given `Rows` on the host it runs in NumPy on every core: on a CPU that is quicker, copies
+no table and compiles nothing.
 """
 
 import dataclasses
 import functools
 import inspect
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,12 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from threadpoolctl import ThreadpoolController
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.pytree import static
 from dpsynth_jax.table import Table
-from dpsynth_jax.table.encoding import in_threads
+from dpsynth_jax.threads import in_threads
 from dpsynth_jax.table.rows import padded_size
 
 Result = TypeVar("Result")
@@ -30,6 +32,8 @@ HOST_CHUNK_CELLS, MIN_HOST_CHUNK, DEVICE_CHUNK_CELLS = 2**18, 2_048, 2**24
 THREADED_ROWS = 2**14
 # Sums are grouped in the same way on any number of cores, and so round in the same way.
 STRETCHES = 16
+# BLAS's own threads would spin while they wait for ours. Its setting is one for the process.
+_blas, _blas_lock = functools.cache(ThreadpoolController), threading.RLock()
 
 
 def namespace(array: Any) -> Any:
@@ -41,8 +45,8 @@ def namespace(array: Any) -> Any:
 class Rows:
     """A number is float64, with NaN where missing. A label is its index, and its size if missing.
 
-    A numeric column's size is 0. Only a `nullable` column has missing cells, and no number is beyond
-    `largest` in magnitude. On the host there is no padding, and `valid` is plain True.
+    A numeric column's size is 0. Only a `nullable` column has missing cells, and no number is
+    beyond `largest` in magnitude. On the host there is no padding, and `valid` is plain True.
     """
 
     columns: tuple[Any, ...]
@@ -97,9 +101,9 @@ class Rows:
 
     def side_by_side(self, function: Callable[..., Any], *arguments: Sequence) -> list:
         """`map`, on every core if these rows are many and on the host."""
-        if self.xp is jnp or len(self) < THREADED_ROWS or len(arguments[0]) < 2:
+        if self.xp is jnp or len(self) < THREADED_ROWS:
             return list(map(function, *arguments))
-        return in_threads(np.errstate(all="ignore")(function), *arguments)
+        return _threaded(function, *arguments)
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The same over items of one shape, with the results stacked. JAX compiles it once."""
@@ -128,7 +132,7 @@ class Rows:
 
             starts = np.arange(0, len(self), size)
             stretches = np.array_split(starts, min(STRETCHES, len(starts)))
-            return functools.reduce(add, self.side_by_side(of_stretch, stretches))
+            return functools.reduce(add, _threaded(of_stretch, stretches))
 
         def of_chunk(index: Array | int) -> Any:
             # The last chunk slides back to fit, with the rows that it repeats marked invalid.
@@ -145,12 +149,17 @@ class Rows:
         size = self._chunk_size(width)
         if self.xp is np:
             chunks = [self._chunk(at, at + size) for at in range(0, len(self), size)]
-            return np.concatenate(self.side_by_side(function, chunks), axis=-1)
+            return np.concatenate(_threaded(function, chunks), axis=-1)
 
         def of_row(row: Rows) -> Array:
             return function(jax.tree.map(lambda x: x[None], row))[..., 0]
 
         return jnp.moveaxis(jax.lax.map(of_row, self, batch_size=size), 0, -1)
+
+
+def _threaded(function: Callable[..., Any], *arguments: Sequence) -> list:
+    quiet = np.errstate(all="ignore")(function)
+    return in_threads(quiet, *arguments) if len(arguments[0]) > 1 else list(map(quiet, *arguments))
 
 
 def masked(valid: Any, values: Any, fill: float = 0) -> Any:
@@ -190,7 +199,7 @@ def metric(function: Callable[..., Result]) -> Callable[..., Result]:
         given = inspect.signature(function).bind(*args, **kwargs).arguments
         tables = {name: given.pop(name) for name in ("synth", "orig", "test") if name in given}
         if all(isinstance(rows, Rows) and rows.xp is np for rows in tables.values()):
-            with np.errstate(all="ignore"):
+            with _blas_lock, _blas().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
                 return function(*args, **kwargs)
         require_x64()
         frozen = ((name, tuple(v) if isinstance(v, list) else v) for name, v in given.items())

@@ -1,5 +1,6 @@
 """The synthesizers by name. Importing this loads none of them."""
 
+import dataclasses
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -29,12 +30,21 @@ def dp_synthesize(
     n_synth: int | None = None,
     epsilon: float = 1,
     delta: float = 1e-6,
-    utility_eval: bool = False,
-    risk_audit: bool = False,
+    utility_eval: bool = True,
+    risk_audit: bool = True,
     **options: Any,
 ) -> "Synthesis":
-    """Run the named synthesizer with `options` as its keywords."""
-    if utility_eval or risk_audit:
-        raise InputError("This version has no utility reports or risk audits.")
+    """Run the named synthesizer with `options` as its keywords, and report on the result.
+
+    `result.report`, with its `utility` and `risk`, reads the real rows and is confidential.
+    """
     synthesize = getattr(_module(method), f"dp_{method}_synth")
-    return synthesize(data, n_synth=n_synth, epsilon=epsilon, delta=delta, **options)
+    result = synthesize(data, n_synth=n_synth, epsilon=epsilon, delta=delta, **options)
+    if not (utility_eval or risk_audit):
+        return result
+    from dpsynth_jax.frames.reports import report_on_release
+
+    report = report_on_release(result, data, utility_eval, risk_audit)
+    reported = dataclasses.replace(result, report=report)
+    vars(reported)["synthetic_data"] = result.synthetic_data  # It is cached, and slow to make.
+    return reported

@@ -27,7 +27,7 @@ METRICS = {
     ),
     "marginals": (
         lambda *t: jnp.stack([*vars(evaluate.total_variation(*t[:2], [2])[2]).values()][1:], 1),
-        lambda *t: dp.evaluate_marginals(*t[:2], 2).each[["distance", "floor"]],
+        lambda *t: dp.evaluate_marginals(*t[:2], 2).each[["distance", "floor", "chance"]],
     ),
     "multivariate": (
         lambda *t: evaluate.multivariate(*t[:2]).association_synth,

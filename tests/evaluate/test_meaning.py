@@ -25,7 +25,7 @@ def test_the_null_ratio_averages_one_for_fresh_samples_only(people, interactions
         scores = (dp.evaluate_propensity(*pair, interactions=interactions) for pair in pairs)
         return np.mean([each.null_ratio for each in scores])
 
-    # One ratio has an sd of sqrt(2 / degrees of freedom), at most 0.41; this is three of the mean's.
+    # One ratio has an sd of sqrt(2 / degrees of freedom), at most 0.41; allow three of the mean's.
     assert mean_ratio(0, 40) == pytest.approx(1, abs=0.2)
     assert mean_ratio(0.5, 3) > 1.5
 

@@ -87,6 +87,18 @@ def test_the_floor_is_the_mean_distance_of_a_resample(people, n):
     assert floor != pytest.approx(simulated(n), rel=0.1)
 
 
+@pytest.mark.parametrize(("n_labels", "n"), [(4, 8_000), (3_000, 1_500)])
+def test_chance_is_the_mean_distance_of_rows_dealt_at_random(n_labels, n):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"label": pd.Categorical(random.integers(n_labels, size=3 * n))})
+    counts = table["label"].value_counts().to_numpy()
+    dealt = random.multivariate_hypergeometric(counts, n, 400_000 // n_labels)
+    simulated = abs(dealt / n - (counts - dealt) / (2 * n)).sum(axis=1).mean() / 2
+    scores = dp.evaluate_marginals(table[:n], table[n:], 1).each.iloc[0]
+    assert scores["chance"] == pytest.approx(simulated, rel=0.01)
+    assert scores["floor"] < 0.9 * simulated
+
+
 def test_multivariate(tables):
     scores = dp.evaluate_multivariate(*tables)
     synth, orig = (table[NUMBERS].corr().to_numpy() for table in tables)

@@ -54,7 +54,7 @@ def test_the_manuals_example():
     distances = []
     for seed in range(15):
         frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(200, 2)), columns=["x", "y"])
-        synthetic = dp.dp_synthesize(frame, "copula", epsilon=2, key=seed).synthetic_data
+        synthetic = dp.dp_copula_synth(frame, epsilon=2, key=seed).synthetic_data
         distances += [ks(frame[name], synthetic[name]) for name in frame]
     assert np.median(distances) < 0.15
 

@@ -45,7 +45,7 @@ def evaluate_marginals(
     *,
     schema: Any = None,
 ) -> MarginalScores:
-    """Total variation over 1, 2 and 3 columns at once, beside that of a resample of the original."""
+    """Total variation over 1, 2 and 3 columns at once, beside that of resampled real rows."""
     if not (ways := _listed(ways)):
         raise InputError("ways must hold at least one of 1, 2 and 3.")
     return Scorer(pair(synth, orig, schema=schema)).marginals(ways)

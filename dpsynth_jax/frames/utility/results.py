@@ -82,7 +82,8 @@ class Scores:
 class MarginalScores(Scores):
     """`tv1` is the mean total variation of single columns, and `floor1` that of a resample.
 
-    `each` has a row for each marginal. A way that was not measured is NaN.
+    `each` has a row for each marginal, with `chance`, the mean distance of two samples of one
+    population. A way that was not measured is NaN.
     """
 
     title = "Marginals (total variation, beside a resample of the real rows)"
@@ -149,8 +150,8 @@ class DownstreamScores(Scores):
 class Utility(Scores):
     """The metrics that were asked for; the rest are None.
 
-    `interactions` is the propensity score with squares and interactions. `sampled` says which
-    metrics read only a sample of the rows.
+    `interactions` is the propensity score with squares and interactions. `remarks` say which
+    metrics read only a sample of the rows, or did not run.
     """
 
     univariate: pd.DataFrame | None = None
@@ -159,7 +160,7 @@ class Utility(Scores):
     propensity: PropensityScores | None = None
     interactions: PropensityScores | None = None
     downstream: DownstreamScores | None = None
-    sampled: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     def sections(self) -> list[tuple[str, pd.DataFrame]]:
         first = [] if self.univariate is None else [("Univariate", self.univariate)]
@@ -167,4 +168,4 @@ class Utility(Scores):
         return first + [section for part in parts for section in part.sections()]
 
     def notes(self) -> list[str]:
-        return [*super().notes(), *self.sampled]
+        return [*super().notes(), *self.remarks]

@@ -93,7 +93,7 @@ class Scorer:
         return pd.concat(tables, ignore_index=True)
 
     def marginals(
-        self, ways: Sequence[int] = (1, 2, 3), most: int = MAX_MARGINALS
+        self, ways: Sequence[int] = (1, 2, 3), most: int | Sequence[int] = MAX_MARGINALS
     ) -> MarginalScores:
         scores = _run(evaluate.total_variation, self.sides[:2], ways, most)
         if not scores:
@@ -106,6 +106,7 @@ class Scorer:
                     "variables": list(map(tuple, names[part.columns])),
                     "distance": part.distances,
                     "floor": part.floors,
+                    "chance": part.chances,
                 }
             )
             for way, part in scores.items()
