@@ -16,8 +16,8 @@ BLOCK_CELLS = 2**14
 UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def describe(axes: Any, strides: Any, firsts: Any) -> Int32[Array, "tables fields"]:
-    """For each table its axes, their strides, and the place of its first cell."""
+def describe(axes: Any, strides: Any, firsts: Any) -> Any:
+    """For each table its axes, their strides, and the place of its first cell, in one row."""
     xp = np if isinstance(axes, np.ndarray) else jnp
     parts = axes, xp.broadcast_to(strides, axes.shape), firsts[:, None]
     return xp.concatenate(parts, axis=1, dtype=np.int32)
@@ -85,7 +85,7 @@ class Blocks:
         """What `tally` would give for the tables, from what it gave for the blocks."""
         counts = jnp.pad(counts, (0, BLOCK_CELLS))
 
-        def add(sums: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
+        def add(sums: Array, piece: tuple) -> tuple[Array, None]:
             axes, (source, start, end, first) = piece
             cell = start + jnp.arange(BLOCK_CELLS, dtype=jnp.int32)
             parts = (jax.lax.rem(jax.lax.div(cell, step), n) * stride for step, n, stride in axes)

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from dpsynth_jax import Schema
+from dpsynth_jax.synth import copula
 from dpsynth_jax.synth.columns import Columns, Quantiles
 from dpsynth_jax.synth.columns.draw import UNIT, stratified_uniforms
 
@@ -55,3 +56,16 @@ def test_the_quicker_quantiles_for_long_samples_give_the_same_values():
     plain, quick = both(columns, np.tile(np.arange(16) * UNIT // 16 + 99, (2, 1)))
     np.testing.assert_array_equal(quick, plain)
     np.testing.assert_array_equal(quick[0], np.repeat([np.nan, 0, 2], [4, 8, 4]))
+
+
+def test_the_copula_keeps_a_columns_shares_when_its_missingness_correlates_with_it():
+    schema = Schema({"x": {"type": "integer", "lower": 0, "upper": 99, "nullable": True}})
+    domain = schema.encode(pd.DataFrame({"x": [0]})).domain
+    starts, counts = np.array([[0, 0, 100]]), np.array([[3.0, 7, 0]])
+    columns = Columns(domain, domain.lattices, starts, counts, *[None] * 5)
+    factor = np.linalg.cholesky([[1, -0.4], [-0.4, 1]])
+    model = copula.Copula(columns, np.arange(3, dtype=np.int32)[None], factor, {})
+    values = np.asarray(copula.sample(jax.random.key(0), model, 40_000).values[0])
+    assert np.isnan(values).mean() == pytest.approx(0.3, abs=0.01)
+    # Without the correction, the quartiles would be about 31, 58 and 80.
+    assert np.nanquantile(values, [0.25, 0.5, 0.75]) == pytest.approx([24.5, 49.5, 74.5], abs=1.5)

@@ -27,7 +27,7 @@ def _mass_below(model: Adaptive) -> Int32[Array, "bins components"]:
     owners = model.bins.layout.owners
     masses = (model.probabilities.T * np.float32(2**BIN_BITS)).astype(jnp.int32)
 
-    def add(above: Array, bin_: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add(above: Array, bin_: tuple) -> tuple[Array, Array]:
         above = bin_[0] + above * bin_[1]
         return above, above
 

@@ -88,11 +88,28 @@ def spend(
     return Copula(columns, order, nearest_factor(correlation), spending)
 
 
-def _correlate(uniforms: Array, factor: Array) -> Array:
+def _standardised(model: Copula) -> tuple[Array, Array]:
+    """The factor and a shift that give each latent mean 0 and variance 1 where it is seen.
+
+    Through other columns, a value's latent can correlate with that of its own missingness.
+    """
+    n_columns, gapped = len(model.order), latents.gapped_columns(model.columns.domain)
+    present = (1 - latents.missing_shares(model.columns)).clip(1e-9, 1 - 1e-9)
+    cut = np.sqrt(2) * erfinv(2 * present - 1)
+    hazard = jnp.exp(-(cut**2) / 2) / np.sqrt(2 * np.pi) / present
+    rho = (model.factor[gapped] * model.factor[n_columns:]).sum(axis=1)
+    scale = jax.lax.rsqrt(1 - rho**2 * hazard * (hazard + cut))
+    own = np.arange(len(model.factor))[:, None] == gapped
+    factor = model.factor * (1 + (own * (scale - 1)).sum(axis=1, keepdims=True))
+    shift = (own * rho * hazard * scale).sum(axis=1, keepdims=True) / np.sqrt(2)
+    return factor.astype(jnp.float32), shift.astype(jnp.float32)
+
+
+def _correlate(uniforms: Array, factor: Array, shift: Array) -> Array:
     """Uniforms with the copula's dependence. Normals are scaled by 1/sqrt(2), as erf wants."""
-    centred = (uniforms >> (UNIT_BITS - 24)).astype(jnp.float32) - np.float32(2**23)
+    centred = ((uniforms >> (UNIT_BITS - 24)).astype(jnp.int32) - 2**23).astype(jnp.float32)
     normals = erfinv((centred + np.float32(0.5)) * np.float32(2**-23))
-    normals = jnp.matmul(factor, normals, precision="highest")
+    normals = jnp.matmul(factor, normals, precision="highest") + shift
     # Each tail is measured from its own end, where float32 is precise.
     tail = (erfc(abs(normals)) * np.float32(2 ** (TAIL_BITS - 1))).astype(jnp.int32)
     leading = jnp.where(normals < 0, tail, 2**TAIL_BITS - 1 - tail).astype(jnp.int64)
@@ -101,14 +118,14 @@ def _correlate(uniforms: Array, factor: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="n")
 def sample(key: Key[Array, ""], model: Copula, n: int) -> Table:
-    columns, factor = model.columns, model.factor.astype(jnp.float32)
+    columns, (factor, shift) = model.columns, _standardised(model)
     n_columns, gapped = len(model.order), latents.gapped_columns(columns.domain)
     quantiles = Quantiles.build(columns, latents.value_counts(columns), model.order)
     values_of = quantiles.for_rows(columns.domain, n)
     present_below = (1 - latents.missing_shares(columns))[:, None] * UNIT
 
     def transform(uniforms: Array) -> Array:
-        uniforms = apart(_correlate(uniforms, factor))
+        uniforms = apart(_correlate(uniforms, factor, shift))
         values = values_of(uniforms[:n_columns])
         if not len(gapped):
             return values
