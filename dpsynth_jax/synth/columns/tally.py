@@ -27,8 +27,8 @@ WIDTH_LIMITS = 2 ** np.arange(21)
 
 
 def is_long(table: Table) -> bool:
-    """It may choose how sums are computed, but never what they are."""
-    return len(table.valid) >= LONG_ROWS
+    """Or a block of a longer one. It may choose how sums are computed, never what they are."""
+    return len(table.valid) >= LONG_ROWS or table.first_row is not None
 
 
 @pytree
