@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-QUANTILE = 0.05
+QUANTILE, RUNS = 0.05, 32
 Queries = Callable[[np.ndarray], float]
 
 
@@ -55,11 +55,13 @@ def flat_index(synth: np.ndarray, orig: np.ndarray) -> Queries:
 
 
 def time_peer(
-    peer: Callable[..., Queries], synth: pd.DataFrame, orig: pd.DataFrame, rows: np.ndarray
-) -> float:
-    """Seconds for the whole audit. If `rows` are only some, their time is scaled up to all."""
+    peer: Callable[..., Queries], synth: pd.DataFrame, orig: pd.DataFrame, n_queries: int
+) -> tuple[float, float]:
+    """Seconds to build, and to link that many rows, in runs spread through the table."""
+    runs = np.arange(RUNS)[:, None] * (len(orig) // RUNS) + np.arange(n_queries // RUNS)
+    rows = runs.ravel() if n_queries < len(orig) else np.arange(len(orig))
     start = time.perf_counter()
     link = peer(*encode(synth, orig))
     built = time.perf_counter()
     link(rows)
-    return built - start + (time.perf_counter() - built) * len(orig) / len(rows)
+    return built - start, time.perf_counter() - built

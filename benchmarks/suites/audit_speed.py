@@ -4,16 +4,15 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import dpsynth_jax as dp
-from benchmarks.audit_peers import flat_index, kd_tree, time_peer
+from benchmarks.audit_peers import RUNS, flat_index, kd_tree, time_peer
 from benchmarks.audit_tables import numeric_tables, real_tables
 
 SHAPES = [(4, False), (6, True), (10, False)]
-# A peer that would take longer than this is timed on runs of rows spread through the table.
-PATIENCE, RUNS, RUN = 4.0, 16, 64
+# A peer that would take longer than this is timed on a second's worth of queries or more.
+PATIENCE = 8.0
 
 
 def cases(data: Path | None) -> Iterator[tuple[str, list[pd.DataFrame]]]:
@@ -38,11 +37,16 @@ def time_ours(synth: pd.DataFrame, orig: pd.DataFrame) -> float:
 
 
 def time_theirs(peer: Callable, synth: pd.DataFrame, orig: pd.DataFrame) -> tuple[float, str]:
-    some = (np.arange(RUNS)[:, None] * (len(orig) // RUNS) + np.arange(RUN)).ravel()
-    seconds = time_peer(peer, synth, orig, some)
-    if seconds > PATIENCE:
-        return seconds, f"{seconds:,.0f}*"
-    seconds = best_of(lambda: time_peer(peer, synth, orig, np.arange(len(orig))))
+    n_queries = 1_024
+    while n_queries < len(orig):
+        building, asking = time_peer(peer, synth, orig, n_queries)
+        seconds = building + asking * len(orig) / n_queries
+        if seconds < PATIENCE:
+            break
+        if asking > 1:
+            return seconds, f"{seconds:,.0f}*"
+        n_queries = int(n_queries * 1.5 / asking) // RUNS * RUNS
+    seconds = best_of(lambda: sum(time_peer(peer, synth, orig, len(orig))))
     return seconds, f"{seconds:.3g}"
 
 

@@ -100,8 +100,7 @@ class Auditor:
         if (common := self._common(uses_unique=True))["skipped"]:
             distances = self.tables.search(ORIG, SYNTH).distances
             return MembershipRisk(**common, mean_min_distance=float(np.nanmean(distances)))
-        with self.tables.prepared():
-            found = infer_membership(self.tables)
+        found = infer_membership(self.tables.prepared())
         fields, strict = (
             self._judged(common, found.contrast, self._n_unique_asked()),
             _plain(found.strict),
@@ -126,8 +125,7 @@ class Auditor:
     def linkage(self, quantile: float) -> LinkageRisk:
         if (common := self._common(uses_unique=True))["skipped"]:
             return LinkageRisk(**common)
-        with self.tables.prepared():
-            found = link_rows(self.tables, quantile)
+        found = link_rows(self.tables.prepared(), quantile)
         return LinkageRisk(
             **self._judged(common, found.contrast, self._n_unique_asked()),
             linkage_rate=float(found.contrast.rate.value),
@@ -163,8 +161,7 @@ class Auditor:
         is_known = np.isin(self.names, known)[:, None]
         points = [np.where(is_known, side, 0) for side in self.tables.points]
         tables = Hosted(self.tables.metric, points, valid, self.tables.sample, self.tables.salt)
-        with tables.prepared():
-            found = guess_secret(tables, secret.sides, secret.labelled, k)
+        found = guess_secret(tables.prepared(), secret.sides, secret.labelled, k)
         return AttributeRisk(
             **self._judged(common, found.contrast, tables.asked(ORIG).sum()),
             mean_disclosure_error=float(found.mean_error),

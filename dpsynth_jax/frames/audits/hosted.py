@@ -1,10 +1,7 @@
 """A `Comparison` of DataFrames, which keeps its indexes and searches for the next audit."""
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +14,7 @@ from dpsynth_jax.audit.matching import ORIG, SYNTH, Tally, fingerprints
 from dpsynth_jax.audit.tree import CACHED_ROWS, LANES
 from dpsynth_jax.frames.audits.searching import Index
 from dpsynth_jax.frames.shared_column import SharedColumn
+from dpsynth_jax.threads import in_threads
 
 PILOT_PACKETS = 24
 
@@ -73,7 +71,6 @@ class Hosted(Comparison):
         self._indexes: dict[bytes, Index] = {}
         self._found: dict[tuple, tuple[float, Neighbours]] = {}
         self._references: dict[tuple, Index] = {}
-        self._building = [threading.Lock() for _ in points]
 
     def keys_by(self, columns: Sequence[int]) -> list[np.ndarray]:
         return [_keys(side, columns) for side in self.points]
@@ -126,32 +123,30 @@ class Hosted(Comparison):
 
     def _reference(self, side: int, size: Any) -> Index:
         size = self.sizes[side] if size is None or size + 1 >= self.sizes[side] else size
-        with self._building[side]:
-            if (side, size) not in self._references:
-                kept = self._thinned(side, size, salt=0)
-                index = self._index(side, self._without_crowds(side, kept))
-                index.tree  # noqa: B018
-                self._references[side, size] = index
+        if (side, size) not in self._references:
+            kept = self._without_crowds(side, self._thinned(side, size, salt=0))
+            self._references[side, size] = self._index(side, kept).with_tree()
         return self._references[side, size]
 
-    @contextlib.contextmanager
-    def prepared(self) -> Iterator["Hosted"]:
-        """Index the synthetic rows in the background, while the original's are searched."""
-        self.tally, self._searched  # noqa: B018
-        if len(self.valid[ORIG]) < CACHED_ROWS:  # Two small builds would only take turns.
-            self._queries(ORIG)
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._reference, SYNTH, None)
-            yield self
+    def prepared(self) -> "Hosted":
+        """With the two main indexes built side by side. Small builds would only take turns."""
+        if len(self.valid[ORIG]) > CACHED_ROWS:
+            _ = self.tally, self._searched
+            in_threads(self._reference, (ORIG, SYNTH), (self.sizes[SYNTH], None))
+        return self
+
+    def _awaited(self, finish: Callable[[], Neighbours]) -> Neighbours:
+        self._reference(SYNTH, None)  # Every audit needs it, so it is built meanwhile.
+        return finish()
 
     def search(
         self, asking: int, among: int, k: int = 1, *, size: Any = None, limit: Any = np.inf
     ) -> Neighbours:
-        queries, reference = self._queries(asking), self._reference(among, size)
+        reference = self._reference(among, size)
         name = asking, reference, k
         if name not in self._found or self._found[name][0] < limit:
-            found = queries.search(reference.tree, k, limit, asking == among)
-            self._found[name] = limit, found
+            finish = self._queries(asking).start(reference.tree, k, limit, asking == among)
+            self._found[name] = limit, self._awaited(finish)
         return self._found[name][1]
 
     def ample_limit(self, side: int, size: Any, counted: Any, level: Any) -> Any:
@@ -160,7 +155,8 @@ class Hosted(Comparison):
         if (side, reference, 1) in self._found or queries.n_packets < 8 * PILOT_PACKETS:
             return np.inf
         every = min(queries.n_packets // PILOT_PACKETS, 128) | 1
-        pilot = queries.search(reference.tree, 1, np.inf, True, every).distances[counted, 0]
+        found = self._awaited(queries.start(reference.tree, 1, np.inf, True, every))
+        pilot = found.distances[counted, 0]
         pilot = np.sort(np.append(pilot[pilot == pilot], np.inf))
         limit = pilot[int(min(1.5 * level + 0.02, 1) * (len(pilot) - 1))]
         distances = self.search(side, side, size=size, limit=limit * 1.001).distances[counted, 0]

@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,10 +19,9 @@ from dpsynth_jax.audit.search import Packet, k_nearest
 from dpsynth_jax.audit.tree import LANES, Tree, build_tree, kd_order, power_above, tiles
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.table.rows import SMALL_BUCKETS, padded_buffer, padded_size
-from dpsynth_jax.threads import in_threads
 
-PACKETS_A_CALL = 200
-FEW_PACKETS = 32
+PACKETS_A_CALL = 400
+CORES = min(os.cpu_count() or 1, 32)
 # Every k up to this shares one program.
 SLOTS = 5
 _compiling = threading.Lock()
@@ -45,6 +45,12 @@ def _kernel(slots: int, lockstep: int) -> Callable[..., tuple[Ranking, Array]]:
         return set_xla_metadata(search(*arguments), xla_cpu_small_call="true", inlineable="false")
 
     return search if lockstep else jax.jit(as_one_function)
+
+
+@functools.cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """XLA runs one thread's calls in turn. The threads are kept, since a search can take 3 ms."""
+    return ThreadPoolExecutor(count)
 
 
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
@@ -74,27 +80,30 @@ class Index:
         self.capacity = padded_size(max(capacity, SMALL_BUCKETS[-1])) // self.tile
         self.tiles = _padded(tiles(points, order, self.tile), self.capacity)
 
-    @functools.cached_property
     @with_x64
-    def tree(self) -> Tree:
+    def with_tree(self) -> "Index":
+        """Ready to be searched, and not only to ask."""
         used = self.tiles[: self.rows.size // self.tile]
         tree = build_tree(self.metric, used, self.rows.ravel(), self.n_rows)
         parents = power_above(self.capacity)
         lengths = {"rough": self.capacity, "rows": self.capacity, "axes": parents, "cuts": parents}
         lengths |= {"lower": 2 * parents, "upper": 2 * parents}
         padded = {name: _padded(getattr(tree, name), length) for name, length in lengths.items()}
-        return jax.device_put(Tree(**vars(tree) | padded | {"points": self.tiles}))
+        self.tree = jax.device_put(Tree(**vars(tree) | padded | {"points": self.tiles}))
+        return self
 
     @property
     def n_packets(self) -> int:
         return -(-self.n_rows // LANES)
 
-    def search(self, tree: Tree, k: int, limit: float, others: bool, every: int = 1) -> Neighbours:
-        """The neighbours of this index's rows, by row of its table.
+    def start(
+        self, tree: Tree, k: int, limit: float, others: bool, every: int = 1
+    ) -> Callable[[], Neighbours]:
+        """Begin a search. What it returns waits for the neighbours, by row of this index's table.
 
         With `others`, the tree is of the same table. `every` asks for only one packet in that many.
         """
-        size, cores = self.lockstep or PACKETS_A_CALL, os.cpu_count() or 1
+        size, cores = (self.lockstep, 1) if self.lockstep else (PACKETS_A_CALL, CORES)
         kernel = _kernel(SLOTS if k <= SLOTS else power_above(k), self.lockstep)
         rows = self.rows[: self.n_packets : every]
         by_packet = self.tiles.reshape(*self.tiles.shape[:2], -1, LANES).swapaxes(1, 2)
@@ -114,14 +123,12 @@ class Index:
             for whole, part in zip(found, ranking, strict=True):
                 whole[start:stop] = np.asarray(part)[: stop - start, :, :k]  # type: ignore[index]
 
-        n_calls = -(-len(rows) // size)
-        if self.lockstep or len(rows) < FEW_PACKETS:
-            list(map(run, *_spans(len(rows), n_calls)))
-        else:
-            in_threads(run, *_spans(len(rows), min(n_calls + -n_calls % cores, len(rows))))
-        return Neighbours.of(found, k).placed(rows.ravel(), self.table_size)
+        n_calls = min(-(-len(rows) // (size * cores)) * cores, len(rows))
+        ends = [len(rows) * call // n_calls for call in range(n_calls + 1)]
+        calls = _workers(cores, os.getpid()).map(run, ends[:-1], ends[1:])
 
+        def finish() -> Neighbours:
+            list(calls)
+            return Neighbours.of(found, k).placed(rows.ravel(), self.table_size)
 
-def _spans(length: int, count: int) -> tuple[list[int], list[int]]:
-    ends = [length * part // count for part in range(count + 1)]
-    return ends[:-1], ends[1:]
+        return finish
