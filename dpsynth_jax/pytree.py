@@ -19,5 +19,7 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[Node]) -> type[Node]:
     node = jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    if REGISTRY.get(node.__name__, node).__module__ != node.__module__:
+        raise TypeError(f"A saved model could not tell two classes named {node.__name__} apart.")
     REGISTRY[node.__name__] = node
     return node

@@ -32,7 +32,7 @@ def ours(n_rows: int) -> Callable[[], Any]:
 
 def run(data: Path | None) -> pd.DataFrame:
     rows = []
-    for n_rows in (10**7, 10**8) if device_kind() != "cpu" else (10**7,):
+    for n_rows in (10**7, 10**8, 330_000_000) if device_kind() != "cpu" else (10**7,):
         timing, numpy = time_call(ours, n_rows), time_call(peer, "copula", n_rows, repeats=1)
         rows.append(
             {

@@ -20,7 +20,6 @@ from dpsynth_jax.table.encoding import Cells, read_frame
 from dpsynth_jax.table.records import Records
 from dpsynth_jax.table.roles import Roles
 from dpsynth_jax.table.rows import MAX_ROWS
-from dpsynth_jax.table.storage import Storage
 from dpsynth_jax.table.streaming.passes import block_rows
 from dpsynth_jax.table.streaming.spill import Spill, Store
 
@@ -97,18 +96,6 @@ class Intake:
     def labels(self) -> pd.Index:
         """The table's own names for `columns`."""
         return self.all_labels[[self.roles.is_modelled(name) for name in self.cells]]
-
-    @property
-    def n_areas(self) -> int:
-        return len(self.area_column[2].categories or ())
-
-    @property
-    def area_column(self) -> tuple[Any, int, Column, Storage]:
-        """Its label, its place in the output, its description and its storage type."""
-        by = str(self.roles.by)
-        shown = [name for name in self.cells if name == by or self.roles.is_modelled(name)]
-        label = self.all_labels.tolist()[list(self.cells).index(by)]
-        return label, shown.index(by), self.declared[by], self.cells[by].storage
 
     @property
     def settings(self) -> list:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from dpsynth_jax.errors import InputError, ReleaseWarning, check_count
 from dpsynth_jax.frames.files import ReadOptions
 from dpsynth_jax.frames.intake import Intake, SchemaLike, TableLike
-from dpsynth_jax.frames.result import ByArea, Synthesis, SyntheticRows
+from dpsynth_jax.frames.result import Synthesis, SyntheticRows
 from dpsynth_jax.frames.terminal import show
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import (
@@ -30,7 +30,6 @@ from dpsynth_jax.privacy.accounting import check_delta
 from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.ledger import BudgetLike, charged, ensure_affordable
-from dpsynth_jax.synth import areas
 from dpsynth_jax.synth.columns import MISSING, Columns, check_bins
 from dpsynth_jax.table import Column, Schema, Table
 from dpsynth_jax.table.discovery.learn import learn
@@ -114,27 +113,6 @@ def _with_thresholding(steps: list[Step], delta: float) -> list[Step]:
     return [dataclasses.replace(s, delta=delta) if i == place else s for i, s in enumerate(steps)]
 
 
-def _fit_with_areas(
-    key: Array,
-    fit: Fit,
-    sample: Any,
-    intake: Intake,
-    table: Table,
-    curator: Curator,
-    schema: Schema,
-) -> tuple[Any, areas.Areas]:
-    """The national model, and on top of it a model for each area."""
-    n_areas, neighbours, n_rows = intake.n_areas, intake.neighbours, curator.n_rows
-    areas.check_size(table.domain.shapes, n_areas)
-    cost = curator.remaining
-    share = np.float64(areas.national_share(n_rows, n_areas, cost, curator.neighbours))
-    national = dataclasses.replace(table, areas=None)
-    model = fit(subkey(key, "fit"), national, cost * share, neighbours, schema)
-    spend = driven(areas.spend, table, neighbours, "neighbours", "n_areas", "sample")
-    left = cost * (1 - share)
-    return model, spend(subkey(key, "areas"), table, model, left, neighbours, n_areas, sample)
-
-
 @with_x64
 def release(
     result_type: type[Result],
@@ -188,16 +166,22 @@ def release(
                 each_once = roles.unweighted(neighbours.relation)
                 curator = Curator(subkey(key, "discovery"), total, each_once, records.n_rows, hosts)
                 learned = learn(records, intake.declared, curator, thresholding, block_rows)
-                table, complete, local = learned.table, Schema(learned.columns), None
+                complete = Schema(learned.columns)
+
+                def national(table: Table, cost: Cost) -> Any:
+                    return fit(subkey(key, "fit"), table, cost, neighbours, complete)
+
                 if roles.by is None:
-                    model = fit(subkey(key, "fit"), table, curator.remaining, neighbours, complete)
+                    model, by = national(learned.table, curator.remaining), None
                 else:
-                    sample = result_type.sample_table
-                    model, local = _fit_with_areas(
-                        key, fit, sample, intake, table, curator, complete
+                    from dpsynth_jax.frames.by_area import fit_by_area
+
+                    sample, table = result_type.sample_table, learned.table
+                    model, by = fit_by_area(
+                        subkey(key, "by"), national, sample, intake, table, curator
                     )
                 steps = curator.steps + steps_of(jax.device_get(model.spending))
-                steps += steps_of(jax.device_get(local.spending)) if local else []
+                steps += steps_of(jax.device_get(by.models.spending)) if by else []
                 steps = _with_thresholding(steps, thresholding)
                 report = PrivacyReport.from_steps(steps, delta, neighbours, not is_secure(key))
                 report = dataclasses.replace(report, max_weight=roles.max_weight)
@@ -214,5 +198,5 @@ def release(
         intake.labels,
         report,
         SyntheticRows(n_synth, rows_key, hosts=hosts),
-        by=local and ByArea(local, *intake.area_column),
+        by=by,
     )

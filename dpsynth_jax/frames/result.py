@@ -21,9 +21,8 @@ from dpsynth_jax.hosts import ALONE, Hosts
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import KeyLike, PrivacyReport, as_key
 from dpsynth_jax.privacy.keys import subkey
-from dpsynth_jax.synth import areas
 from dpsynth_jax.synth.columns import Columns
-from dpsynth_jax.table import Column, Schema, Table
+from dpsynth_jax.table import Schema, Table
 from dpsynth_jax.table.conditions import Condition
 from dpsynth_jax.table.decoding import Decoder, decode, decode_typed, natural_storage
 from dpsynth_jax.table.roles import weight_unit
@@ -32,6 +31,7 @@ from dpsynth_jax.table.storage import Storage
 from dpsynth_jax.threads import in_threads, in_turn, usable_cores
 
 if TYPE_CHECKING:
+    from dpsynth_jax.frames.by_area import AreaColumn
     from dpsynth_jax.frames.inference import Inference
 
 BLOCK_CELLS = 2**21
@@ -51,17 +51,6 @@ class SyntheticRows:
     key: Array
     values: np.ndarray | None = None
     hosts: Hosts = ALONE
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class ByArea:
-    """The areas' models, and the column that lists them, which comes at `place` in the output."""
-
-    models: areas.Areas
-    label: Any
-    place: int
-    column: Column
-    storage: Storage
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +73,7 @@ class Synthesis(abc.ABC):
     rows: SyntheticRows
     rules: tuple = ()
     report: Any = None
-    by: ByArea | None = None
+    by: "AreaColumn | None" = None
 
     @staticmethod
     @abc.abstractmethod
@@ -105,7 +94,6 @@ class Synthesis(abc.ABC):
         """Which rows break a rule."""
         return np.zeros(values.shape[1], bool)
 
-    @with_x64
     def _blocks(self, rows: SyntheticRows, finish: Callable[[int, np.ndarray], Any]) -> Iterator:
         """`finish(start, values)` for each of this host's blocks of encoded rows, in order.
 
@@ -113,7 +101,7 @@ class Synthesis(abc.ABC):
         """
         longest = max(2 ** (BLOCK_CELLS // len(self.schema)).bit_length() // 2, SHORT_BLOCK)
         size = longest if rows.count > SHORT_BLOCK else padded_size(rows.count)
-        ends = self.by and np.cumsum(np.asarray(areas.allot(self.by.models, rows.count)))
+        national = functools.partial(self._draw, n_rows=rows.count)
         devices = jax.local_devices()
 
         @with_x64
@@ -124,12 +112,10 @@ class Synthesis(abc.ABC):
             with jax.default_device(devices[index % len(devices)]):
                 key = subkey(rows.key, str(start))
                 if self.by is None:
-                    values = self._draw(key, size, rows.count)
+                    values = national(key, size)
                 else:
-                    area = np.searchsorted(ends, start + np.arange(size), "right").astype(np.int32)
-                    pool = self._draw(subkey(key, "pool"), areas.n_candidates(size), rows.count)
-                    values = areas.lawful_rows(key, pool, self.by.models, area, self._broken)
-                    values = np.vstack([values, area])
+                    span = range(start, start + size)
+                    values = self.by.draw(key, span, rows.count, national, self._broken)
             return finish(start, values[:, : rows.count - start])
 
         indices = rows.hosts.share(-(-rows.count // size))

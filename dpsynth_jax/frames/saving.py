@@ -17,7 +17,7 @@ from dpsynth_jax.atomic import atomic_write
 from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.frames.archive import MANIFEST, read_archive
 from dpsynth_jax.frames.methods import result_type
-from dpsynth_jax.frames.result import ByArea, Synthesis, SyntheticRows
+from dpsynth_jax.frames.result import Synthesis, SyntheticRows
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import PrivacyReport
 from dpsynth_jax.privacy.keys import as_key, key_from_text, key_to_text
@@ -54,18 +54,20 @@ def _rebuild(node: Any, arrays: Any) -> Any:
     return REGISTRY[node["node"]](**fields) if "node" in node else fields
 
 
-def _describe_areas(by: ByArea, arrays: list[np.ndarray]) -> dict[str, Any]:
+def _describe_areas(by: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
     described = {"column": by.column.to_dict(), "storage": by.storage.to_dict()}
     return vars(by) | described | {"models": _describe(by.models, arrays)}
 
 
-def _rebuild_areas(fields: dict[str, Any], arrays: Any) -> ByArea:
+def _rebuild_areas(fields: dict[str, Any], arrays: Any) -> Any:
+    from dpsynth_jax.frames.by_area import AreaColumn
+
     label, place = fields["label"], fields["place"]
     column, storage = (
         Column.from_dict(label, fields["column"]),
         Storage.from_dict(fields["storage"]),
     )
-    return ByArea(_rebuild(fields["models"], arrays), label, place, column, storage)
+    return AreaColumn(_rebuild(fields["models"], arrays), label, place, column, storage)
 
 
 def _rebuild_rows(draw: list | None, arrays: Any) -> SyntheticRows:

@@ -27,7 +27,7 @@ SCHEMA = {"x": {"type": "categorical", "categories": ["a", "b", "c"]}}
         ({"data": FRAME[:0]}, "no rows"),
         ({"data": FRAME[[]]}, "0 columns"),
         ({"data": FRAME[["x", "x"]]}, "'x' is repeated"),
-        ({"data": [1, 2]}, "must be a pandas DataFrame"),
+        ({"data": [1, 2]}, "must be a pandas or Polars"),
         ({"data": pd.DataFrame({"x": [1j]})}, "unsupported type complex"),
         ({"schema": {"X": SCHEMA["x"]}}, "column 'X' that the table lacks"),
         ({"data": pd.DataFrame({"x": [1]}), "schema": SCHEMA}, "cannot hold any"),

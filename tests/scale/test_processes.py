@@ -149,7 +149,7 @@ def test_a_kill_while_writing_costs_no_second_release(how, capsys):
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It needs a device that is full.")
 def test_a_full_temporary_folder_is_named_and_costs_nothing(monkeypatch, capsys):
     monkeypatch.setattr(
-        "tempfile.SpooledTemporaryFile", lambda *_, **o: open("/dev/full", "rb+", **o)
+        "tempfile.SpooledTemporaryFile", lambda *_, **o: Path("/dev/full").open("rb+", **o)
     )
     budget = dp.new_synth_budget(1, 1e-6, path="ledger")
     assert run(f"{RELEASE} -o out.csv --budget ledger".split()) == 2
