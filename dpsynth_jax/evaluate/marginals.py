@@ -1,6 +1,6 @@
 """Total variation between the marginals of one, two or three columns, beside its floor.
 
-A numeric column is cut into the original's `Bins`. Missing is a value like the others.
+A numeric column is cut into the original's `Binning`. Missing is a value like the others.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float64, Int
 
 from dpsynth_jax.errors import check_count
 from dpsynth_jax.evaluate.labels import merge_rare, most_labels
-from dpsynth_jax.evaluate.ordered import N_CELLS, Bins, in_order
+from dpsynth_jax.evaluate.ordered import N_CELLS, Binning, in_order
 from dpsynth_jax.evaluate.rows import Rows, metric, tally
 from dpsynth_jax.evaluate.yardstick import Yardstick
 from dpsynth_jax.pytree import pytree
@@ -91,7 +91,7 @@ def _binned(synth: Rows, orig: Rows) -> list[Rows]:
     """Both tables with their numbers as labels."""
 
     def cells(a: Array, b: Array) -> tuple:
-        bins = Bins.of(in_order(b, orig.valid), orig.count)
+        bins = Binning.of(in_order(b, orig.valid), orig.count)
         return bins.cells(a), bins.cells(b)
 
     numbers = np.flatnonzero(np.equal(orig.sizes, 0)).tolist()

@@ -10,7 +10,7 @@ from dpsynth_jax.pytree import pytree
 
 Sorted = Float64[Array, " rows"]
 MAX_BINS = 10
-# Bins and point masses, one cell for the rest if there are only point masses, and missing.
+# Binning and point masses, one cell for the rest if there are only point masses, and missing.
 N_CELLS = MAX_BINS + 2
 
 
@@ -36,7 +36,7 @@ def kolmogorov_smirnov(a: Sorted, n_a: Array, b: Sorted, n_b: Array) -> Float64[
 
 
 @pytree
-class Bins:
+class Binning:
     """At most MAX_BINS bins: each value that a tenth of the rows hold, and quantiles of the rest.
 
     Places that are not needed hold NaN.
@@ -46,7 +46,7 @@ class Bins:
     cuts: Float64[Array, " bins"]
 
     @classmethod
-    def of(cls, ordered: Sorted, n_rows: Any) -> "Bins":
+    def of(cls, ordered: Sorted, n_rows: Any) -> "Binning":
         xp, n = namespace(ordered), count_below(ordered, np.nan)
         # A run of a tenth of the rows covers one of these places.
         values = ordered[np.arange(2 * MAX_BINS) * n // (2 * MAX_BINS)]

@@ -23,8 +23,8 @@ from dpsynth_jax.errors import InputError
 from dpsynth_jax.precision import require_x64
 from dpsynth_jax.pytree import static
 from dpsynth_jax.table import Table
-from dpsynth_jax.threads import in_threads
 from dpsynth_jax.table.rows import padded_size
+from dpsynth_jax.threads import in_threads
 
 Result = TypeVar("Result")
 HOST_CHUNK_CELLS, MIN_HOST_CHUNK, DEVICE_CHUNK_CELLS = 2**18, 2_048, 2**24

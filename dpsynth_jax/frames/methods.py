@@ -46,5 +46,5 @@ def dp_synthesize(
 
     report = report_on_release(result, data, utility_eval, risk_audit)
     reported = dataclasses.replace(result, report=report)
-    vars(reported)["synthetic_data"] = result.synthetic_data  # It is cached, and slow to make.
+    vars(reported).update(vars(result), report=report)  # Keep the decoded rows, which are cached.
     return reported

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import dpsynth_jax as dp
-from dpsynth_jax.frames.reports import comparing
+from dpsynth_jax.frames.reports import comparing, report_on_release
 from dpsynth_jax.frames.reports.job import evaluate_files
+from dpsynth_jax.frames.result import SyntheticRows
 
 
 def levels(report):
@@ -125,8 +126,8 @@ def test_a_new_row_count_in_a_size_bucket_compiles_nothing(result, tables, schem
 
 
 def test_a_report_that_fails_loses_no_release_and_says_why(result, tables, monkeypatch):
-    nothing = dataclasses.replace(result, encoded_rows=result.encoded_rows[:, :0])
-    report = comparing.report_on_release(nothing, tables[1])
+    nothing = dataclasses.replace(result, rows=SyntheticRows(0, result.rows.key))
+    report = report_on_release(nothing, tables[1])
     assert "synthetic table is empty" in report.risk.membership.skipped
     assert np.isnan(report.risk.membership.risk_score)
     assert levels(report)["Usefulness"] == levels(report)["Disclosure"] == "unknown"
@@ -137,7 +138,7 @@ def test_a_report_that_fails_loses_no_release_and_says_why(result, tables, monke
         raise MemoryError
 
     monkeypatch.setattr(comparing, "audit_risk", run_out)
-    report = comparing.report_on_release(result, tables[1])
+    report = report_on_release(result, tables[1])
     assert "MemoryError" in repr(report)
     assert report.utility.marginals.tv1 == result.utility.marginals.tv1
 

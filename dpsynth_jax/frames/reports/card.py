@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpsynth_jax.frames.pairing import pair
-from dpsynth_jax.frames.reports.comparing import sample_size, sampled
+from dpsynth_jax.frames.reports.comparing import sample_size
 from dpsynth_jax.frames.reports.pages import Page, counted
 from dpsynth_jax.frames.reports.profiles import Profile, profile, spell
 from dpsynth_jax.frames.reports.verdict import guarantee
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ReleaseCard(Page):
-    """`n_rows` and `profiles` describe the synthetic rows."""
+    """`profiles` describe the `n_rows` synthetic rows or, if those are many, a fresh sample."""
 
     template, confidential = "card.html", False
     method: str
@@ -58,10 +58,17 @@ def _domain(column: Column) -> str:
     return ", ".join(words + ["may be missing"] * bool(column.nullable))
 
 
+def released_schema(result: "Synthesis") -> Schema:
+    """Every column of the synthetic rows, that of the areas included."""
+    areas = {} if result.by is None else {result.by.label: result.by.column}
+    return Schema(areas | dict(result.schema))
+
+
 def release_card(result: "Synthesis") -> ReleaseCard:
     """Describe a release for those who will use it. It never reads `result.report`."""
-    rows, profiles = result.synthetic_data, []
-    if len(rows):
-        some = sampled(rows, sample_size(rows))
-        profiles = list(map(profile, pair(some, some, schema=result.schema).columns.values()))
-    return ReleaseCard(result.method, len(rows), result.privacy_report, result.schema, profiles)
+    schema, n_rows, profiles = released_schema(result), result.rows.count, []
+    if n_rows:
+        most = sample_size(result.head(0))
+        rows = result.synthetic_data if n_rows <= most else result.sample(most, key=0)
+        profiles = list(map(profile, pair(rows, rows, schema=schema).columns.values()))
+    return ReleaseCard(result.method, n_rows, result.privacy_report, schema, profiles)

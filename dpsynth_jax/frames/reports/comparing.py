@@ -1,9 +1,8 @@
 """Make the report. It stays quick on a large table by reading a sample, and says when it does."""
 
-import dataclasses
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.evaluate.discrimination import MAX_INTERACTIONS
 from dpsynth_jax.evaluate.terms import MAX_LABEL_TERMS, MAX_LABELS
-from dpsynth_jax.frames.audits import audit_risk, results
+from dpsynth_jax.frames.audits import audit_risk
 from dpsynth_jax.frames.pairing import Pairing, pair
 from dpsynth_jax.frames.reports.profiles import profile
 from dpsynth_jax.frames.reports.report import Report
@@ -19,9 +18,6 @@ from dpsynth_jax.frames.utility.results import Utility
 from dpsynth_jax.frames.utility.scoring import Scorer
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import PrivacyReport
-
-if TYPE_CHECKING:
-    from dpsynth_jax.frames.result import Synthesis
 
 MOST_CELLS, SAMPLE_SIZES = 2_000_000, (10_000, 100_000)
 MOST_PAIRS, MOST_TRIPLES = 5_000, 500
@@ -149,45 +145,3 @@ def _utility_parts(tables: tuple, target_var: Any, max_rows: int | None, schema:
     )
     profiles = first.sides[1].side_by_side(profile, columns)
     return {"utility": utility, "profiles": profiles, "n_compared": first.pairing.sizes[:2]}
-
-
-def report_on_release(
-    result: "Synthesis", data: pd.DataFrame, utility: bool = True, risk: bool = True
-) -> Report:
-    """The same for a release that is paid for. It never raises: the report says what went wrong.
-
-    An error would lose the release, and would show that the real rows had caused one.
-    """
-    rows, privacy = result.synthetic_data, result.privacy_report
-    whole = Report(
-        utility=None, risk=None, privacy_report=privacy, n_synthetic=len(rows), n_original=len(data)
-    )
-    run = functools.partial(compare, rows, data, privacy_report=privacy, schema=result.schema)
-    if utility:
-        try:
-            whole = run(risk=False)
-        except Exception as error:
-            remark = f"Utility was not measured: {_cause(error)}"
-            whole = dataclasses.replace(whole, utility=Utility(remarks=(remark,)))
-    if risk:
-        try:
-            audits = run(utility=False).risk
-        except Exception as error:
-            audits = _not_audited(_cause(error))
-        whole = dataclasses.replace(whole, risk=audits)
-    return whole
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, InputError) else f"it failed with {error!r}."
-
-
-def _not_audited(cause: str) -> results.Risk:
-    skipped: dict[str, Any] = {"control_group": "other real rows", "skipped": cause}
-    return results.Risk(
-        membership=results.MembershipRisk(**skipped),
-        linkage=results.LinkageRisk(**skipped),
-        attribute=results.AttributeRisk(**skipped, sensitive_var="", known_vars=()),
-        singling_out=results.SinglingOutRisk(**skipped),
-        exact_copies=results.ExactCopies(**skipped),
-    )

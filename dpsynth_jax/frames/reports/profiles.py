@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpsynth_jax.evaluate.ordered import Bins
+from dpsynth_jax.evaluate.ordered import Binning
 from dpsynth_jax.frames.reports.pages import counted
 from dpsynth_jax.frames.shared_column import SharedColumn
 from dpsynth_jax.table import text
@@ -15,7 +15,7 @@ from dpsynth_jax.table.column import TIMES
 MOST_BARS, MOST_POINTS, FEWEST_BINS, MOST_BINS = 8, 3, 10, 36
 LONGEST_LABEL = 200
 # This share at each end is folded into the end bin if it would stretch the axis by more than REACH.
-TAIL, REACH = 0.005, 0.3
+TAIL, REACH, FEWEST_TRIMMED = 0.005, 0.3, 30
 
 
 class Bar(NamedTuple):
@@ -74,7 +74,7 @@ def _of_numbers(column: SharedColumn) -> Profile:
         points = distinct[:0]
     else:
         # A value that many rows share would flatten the histogram of the rest.
-        points = Bins.of(sides[1], len(sides[1])).points[:MOST_POINTS]
+        points = Binning.of(sides[1], len(sides[1])).points[:MOST_POINTS]
     bars = [
         Bar(spell(point, kind), [float(np.mean(side == point)) for side in sides])
         for point in points[points == points]
@@ -91,8 +91,8 @@ def _of_numbers(column: SharedColumn) -> Profile:
 def _histogram(sides: list[np.ndarray], kind: str) -> tuple[list[np.ndarray], tuple, float]:
     """The counts of sorted values in even bins, the names of the two ends, and their distance."""
     filled = [x for x in sides if len(x)]
-    lower = min(x[int(TAIL * len(x))] for x in filled)
-    upper = max(x[-1 - int(TAIL * len(x))] for x in filled)
+    cuts = [(x, math.ceil(TAIL * len(x)) * (len(x) >= FEWEST_TRIMMED)) for x in filled]
+    lower, upper = min(x[cut] for x, cut in cuts), max(x[-1 - cut] for x, cut in cuts)
     least, most = min(x[0] for x in filled), max(x[-1] for x in filled)
     reach = REACH * (upper - lower) or np.inf
     lower, upper = (

@@ -32,7 +32,7 @@ class Report(Page, Scores):
     risk: Risk | None
     privacy_report: PrivacyReport | None
     n_synthetic: int
-    n_original: int
+    n_original: int | None
     n_compared: tuple[int, int] = (0, 0)
     profiles: Sequence[Profile] = ()
 
