@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float32, Float64
+from jaxtyping import Array, Float64
 
 from dpsynth_jax.pytree import pytree, static
 from dpsynth_jax.table.column import MAX_MAGNITUDE
@@ -80,12 +80,17 @@ class Metric:
         total = _summed(term, self.counts)
         return jnp.where(total < MISSING, total, MISSING)
 
-    def roughened(self, points: Any) -> Float32[Array, "*tiles columns rows"]:
+    def roughened(self, points: Any) -> Any:
         """The points in float32, and in units of the range."""
-        with np.errstate(over="ignore"):
-            scaled = points - self.origin[:, None]
-            scaled *= self.weights[:, None]
+        if namespace(points) is jnp:
+            scaled = (points - self.origin[:, None]) * self.weights[:, None]
             return scaled.astype(np.float32).clip(-ROUGH_LIMIT, ROUGH_LIMIT)
+        # A column at a time, so that there is never a second table in float64.
+        rough = np.empty(points.shape, np.float32)
+        with np.errstate(over="ignore"):
+            for column, (origin, weight) in enumerate(zip(self.origin, self.weights, strict=True)):
+                np.multiply(points[..., column, :] - origin, weight, out=rough[..., column, :])
+        return rough.clip(-ROUGH_LIMIT, ROUGH_LIMIT, out=rough)
 
     def rough_squared(self, difference: Callable[[Any], Array]) -> Array:
         """From roughened differences. Rounding aside, it never exceeds `squared`."""

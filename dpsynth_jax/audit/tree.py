@@ -52,7 +52,8 @@ def kd_order(metric: Metric, points: Any, tile: int, valid: Any = None) -> Any:
     """
     xp, n = namespace(points), points.shape[1]
     # Row n stands for padding, which comes last in every column.
-    rough = xp.pad(metric.roughened(points), ((0, 0), (0, 1)), constant_values=np.inf)
+    last_place = xp.full((len(points), 1), np.inf, np.float32)
+    rough = xp.concatenate([metric.roughened(points), last_place], axis=1)
     size = max(power_above(n), tile)
     order = xp.minimum(xp.arange(size), n)
     if valid is not None:
@@ -73,9 +74,11 @@ def _widest(rough: Any, probed: Any) -> Any:
 
 def _halved_by_selection(rough: np.ndarray, order: np.ndarray) -> np.ndarray:
     # A key is a value above a row number, so that moving keys moves rows.
-    bits, size, n = rough.view(np.int32), len(order), rough.shape[1] - 1
-    keys = np.left_shift(bits ^ (bits >> 31 & NO_ROW), 32, dtype=np.int64)
-    keys |= np.arange(n + 1)
+    keys, size, n = np.empty(rough.shape, np.int64), len(order), rough.shape[1] - 1
+    halves = keys.view(np.int32).reshape(*rough.shape, 2)[..., :: 1 if np.little_endian else -1]
+    halves[..., 0] = np.arange(n + 1, dtype=np.int32)
+    for upper, bits in zip(halves[..., 1], rough.view(np.int32), strict=True):
+        np.bitwise_xor(bits, bits >> 31 & NO_ROW, out=upper)
     spare, least = np.empty_like(order), CACHED_ROWS if size > CACHED_ROWS else LANES
     while size > least:
         nodes, chosen = (each[: n + -n % size].reshape(-1, size) for each in (order, spare))

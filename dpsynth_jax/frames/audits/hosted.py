@@ -1,7 +1,7 @@
 """A `Comparison` of DataFrames, which keeps its indexes and searches for the next audit."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -135,10 +135,6 @@ class Hosted(Comparison):
             in_threads(self._reference, (ORIG, SYNTH), (self.sizes[SYNTH], None))
         return self
 
-    def _awaited(self, finish: Callable[[], Neighbours]) -> Neighbours:
-        self._reference(SYNTH, None)  # Every audit needs it, so it is built meanwhile.
-        return finish()
-
     def search(
         self, asking: int, among: int, k: int = 1, *, size: Any = None, limit: Any = np.inf
     ) -> Neighbours:
@@ -146,7 +142,8 @@ class Hosted(Comparison):
         name = asking, reference, k
         if name not in self._found or self._found[name][0] < limit:
             finish = self._queries(asking).start(reference.tree, k, limit, asking == among)
-            self._found[name] = limit, self._awaited(finish)
+            self._reference(SYNTH, None)  # Every audit needs it, so it is built meanwhile.
+            self._found[name] = limit, finish()
         return self._found[name][1]
 
     def ample_limit(self, side: int, size: Any, counted: Any, level: Any) -> Any:
@@ -155,8 +152,7 @@ class Hosted(Comparison):
         if (side, reference, 1) in self._found or queries.n_packets < 8 * PILOT_PACKETS:
             return np.inf
         every = min(queries.n_packets // PILOT_PACKETS, 128) | 1
-        found = self._awaited(queries.start(reference.tree, 1, np.inf, True, every))
-        pilot = found.distances[counted, 0]
+        pilot = queries.start(reference.tree, 1, np.inf, True, every)().distances[counted, 0]
         pilot = np.sort(np.append(pilot[pilot == pilot], np.inf))
         limit = pilot[int(min(1.5 * level + 0.02, 1) * (len(pilot) - 1))]
         distances = self.search(side, side, size=size, limit=limit * 1.001).distances[counted, 0]

@@ -1,6 +1,7 @@
 """The neighbour search from the host: NumPy orders the rows, and every core walks the tree."""
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -16,12 +17,12 @@ from dpsynth_jax.audit.comparison import Neighbours, lockstep_plan
 from dpsynth_jax.audit.distance import Metric
 from dpsynth_jax.audit.ranking import Ranking
 from dpsynth_jax.audit.search import Packet, k_nearest
-from dpsynth_jax.audit.tree import LANES, Tree, build_tree, kd_order, power_above, tiles
+from dpsynth_jax.audit.tree import LANES, Tree, build_tree, kd_order, power_above
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.table.rows import SMALL_BUCKETS, padded_buffer, padded_size
+from dpsynth_jax.threads import usable_cores
 
 PACKETS_A_CALL = 400
-CORES = min(os.cpu_count() or 1, 32)
 # Every k up to this shares one program.
 SLOTS = 5
 _compiling = threading.Lock()
@@ -53,11 +54,14 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count)
 
 
+def _blank(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that JAX adopts without a copy. Those that stay untouched take no memory."""
+    size = math.prod(shape)
+    return padded_buffer(1, size * dtype.itemsize // 8)[0].view(dtype)[:size].reshape(shape)
+
+
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
-    """Longer in the first axis. What is added is never touched, so it takes no memory."""
-    size = length * array[0].size
-    result = padded_buffer(1, size * array.itemsize // 8)[0].view(array.dtype)[:size]
-    result = result.reshape(length, *array.shape[1:])
+    result = _blank((length, *array.shape[1:]), array.dtype)
     result[: len(array)] = array
     return result
 
@@ -78,7 +82,9 @@ class Index:
             order = rows[kd_order(metric, points.take(rows, axis=1), self.tile)]
         self.rows = order.astype(np.int32).reshape(-1, LANES)
         self.capacity = padded_size(max(capacity, SMALL_BUCKETS[-1])) // self.tile
-        self.tiles = _padded(tiles(points, order, self.tile), self.capacity)
+        self.tiles = _blank((self.capacity, len(points), self.tile), points.dtype)
+        for column, values in enumerate(points):
+            self.tiles[: len(order) // self.tile, column] = values[order].reshape(-1, self.tile)
 
     @with_x64
     def with_tree(self) -> "Index":
@@ -103,7 +109,7 @@ class Index:
 
         With `others`, the tree is of the same table. `every` asks for only one packet in that many.
         """
-        size, cores = (self.lockstep, 1) if self.lockstep else (PACKETS_A_CALL, CORES)
+        size, cores = (self.lockstep, 1) if self.lockstep else (PACKETS_A_CALL, usable_cores())
         kernel = _kernel(SLOTS if k <= SLOTS else power_above(k), self.lockstep)
         rows = self.rows[: self.n_packets : every]
         by_packet = self.tiles.reshape(*self.tiles.shape[:2], -1, LANES).swapaxes(1, 2)

@@ -33,6 +33,7 @@ from dpsynth_jax.synth.areas.cells import AreaCells, check_size, plan_cells
 from dpsynth_jax.synth.areas.pooling import estimate_shares, estimate_sizes
 from dpsynth_jax.synth.areas.raking import POOL_ROWS, rake
 from dpsynth_jax.table import Table
+from dpsynth_jax.table.driver import count_rows
 
 # A synthesizer's `sample(key, model, n)`.
 Sample = Callable[[Array, Any, int], Table]
@@ -103,11 +104,13 @@ def _measure(key: Array, counts: Int64[Array, "..."], each: Cost, neighbours: Ne
     return Measurement(noisy, calibrate(neighbours.histogram, each), each)
 
 
-def _check_table(table: Table, n_areas: int) -> None:
+def _check_table(table: Table, neighbours: Neighbours, n_areas: int) -> None:
     if table.areas is None:
         raise InputError("The table has no `areas`: each row's index in the list of areas, or -1.")
     if table.areas.shape != table.valid.shape or not jnp.issubdtype(table.areas.dtype, jnp.integer):
         raise InputError("The table's `areas` must hold an integer for each row, padding included.")
+    if table.weights is not None and neighbours.weight is None:
+        raise InputError("A table with weights needs `Neighbours` that state their cap.")
     check_size(table.domain.shapes, n_areas)
 
 
@@ -123,7 +126,7 @@ def spend(
 ) -> Areas:
     """Spend `cost` on all areas, in one pass. `sample` draws rows from the `national` model."""
     require_x64()
-    _check_table(table, n_areas)
+    _check_table(table, neighbours, n_areas)
     noise_key, pool_key = jax.random.split(key)
     cells = AreaCells.cut(national.columns, plan_cells(table.domain.shapes, n_areas))
     each = cost / cells.layout.n_columns
@@ -131,7 +134,7 @@ def spend(
 
     noisy = counts.value.astype(float)
     variance = jnp.nan_to_num(counts.noise.variance, nan=jnp.inf).clip(*VARIANCES)
-    sizes = estimate_sizes(cells, noisy)
+    sizes = estimate_sizes(cells, noisy, variance)
     shares = estimate_shares(cells, noisy, sizes, variance)
     tilts, chosen = rake(cells, shares, cells.of(sample(pool_key, national, POOL_ROWS).values))
     spending = Spending(cost, counts.noise.scale, counts.spending.mechanism)
@@ -155,10 +158,10 @@ def fit(
     `options` go to the method's `spend`. It makes the method's passes and one more.
     """
     require_x64()
-    _check_table(table, n_areas)
     cost = total_cost(epsilon, delta, rho, pure=method is marginals)
     relation = neighbours if isinstance(neighbours, Neighbours) else Neighbours(neighbours)
-    n_rows = None if relation.hides_row_count else table.valid.sum()
+    _check_table(table, relation, n_areas)
+    n_rows = None if relation.hides_row_count else count_rows(table)
     share = national_share(n_rows, n_areas, cost, relation)
     national_key, areas_key = jax.random.split(key)
     national = method.spend(national_key, table, cost * share, relation, **options)

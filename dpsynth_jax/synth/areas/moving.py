@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float64, Int32, Int64
+from jaxtyping import Array, Bool, Float32, Float64, Int32, Int64
 
 from dpsynth_jax.synth.adaptive.values import BinValues
 from dpsynth_jax.synth.areas.cells import AreaCells
@@ -24,7 +24,7 @@ STRATA = 256
 # The least and most rows of an area in which half of the sampling error is taken out.
 BALANCED_ROWS = 64, 4_096
 # A shorter ladder than this is rounding error.
-NOTHING = 1e-12
+NOTHING = 1e-9
 
 
 def look_up(table: Array, index: Array) -> Array:
@@ -39,10 +39,10 @@ class Ladder(NamedTuple):
     `rung` is not above that. One that stands past 1 stays.
     """
 
-    base: Float64[Array, "cells areas"]
-    slope: Float64[Array, "cells areas"]
-    rung: Float64[Array, "cells areas"]
-    rise: Float64[Array, "cells areas"]
+    base: Float32[Array, "cells areas"]
+    slope: Float32[Array, "cells areas"]
+    rung: Float32[Array, "cells areas"]
+    rise: Float32[Array, "cells areas"]
 
     @classmethod
     def build(cls, areas: Areas, counts: Int32[Array, "areas cells"]) -> "Ladder":
@@ -61,10 +61,11 @@ class Ladder(NamedTuple):
                 below = jnp.where(cell[1], 0, below)
                 return below + cell[0], below
 
-            _, below = jax.lax.scan(add, jnp.zeros(masses.shape[1]), (masses, is_first))
+            _, below = jax.lax.scan(add, jnp.zeros_like(masses[0]), (masses, is_first))
             return below, below[last] + masses[last]
 
-        present, wanted = (counts + expected * areas.chosen).T, areas.shares.T
+        present = (counts + expected.astype(jnp.float32) * areas.chosen).T
+        wanted = areas.shares.astype(jnp.float32).T
         below, total = stack(present)
         base, present = below / total, present / total
         is_unordered = np.array(layout.unordered)[layout.owners, None]

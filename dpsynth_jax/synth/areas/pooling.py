@@ -19,8 +19,10 @@ from jaxtyping import Array, Float64
 from dpsynth_jax.synth.areas.cells import AreaCells
 
 KNOWN_TRAITS, LEARNED_TRAITS, AREAS_PER_TRAIT = 2, 14, 3
-SWEEPS, MIXING_STEPS = 16, 6
-CERTAIN, LEAST_VARIANCE, RARE = 1e9, 1e-7, 1e-4
+SWEEPS, MIXING_STEPS, SIZE_STEPS, NEWTON_STEPS = 16, 6, 200, 8
+# In standard deviations of a size's noise.
+SMALL_SDS, SIZE_GRID = 8, np.arange(0, 12.5, 0.25)
+CERTAIN, LEAST_VARIANCE, RARE, FEWEST_ROWS = 1e9, 1e-7, 1e-4, 1.0
 # A cell's own variance leans on its column's as if on this many areas.
 PSEUDO_AREAS = 4.0
 # Own parts have heavy tails: their variance is one of these multiples of the cell's, or WILD.
@@ -124,17 +126,59 @@ def _trust(cells: AreaCells, residual: Array, signals: list[Array], noise: Array
     return 1 - (posterior(mix) * noise.astype(jnp.float32) / variance).sum(axis=0)
 
 
-def estimate_sizes(cells: AreaCells, noisy: Array) -> Float64[Array, " areas"]:
-    """Every column's counts add up to the size, and those with few cells do so most precisely."""
+def estimate_sizes(cells: AreaCells, noisy: Array, variance: Array) -> Float64[Array, " areas"]:
+    """Every column's counts add up to the size, and those with few cells do so most precisely.
+
+    A small size is its posterior mean under the law of sizes that all areas show. Clipping at zero
+    instead would invent rows, and any common total would then take them from the large areas.
+    """
     precision = 1 / cells.by_column(cells.reachable.astype(float))
-    return (cells.by_column(noisy * cells.reachable) @ precision / precision.sum()).clip(min=0)
+    sizes = cells.by_column(noisy * cells.reachable) @ precision / precision.sum()
+    sd = jnp.sqrt(variance / precision.sum())
+    scores = (sizes / sd).clip(-SMALL_SDS, SIZE_GRID[-1])
+    likelihood = jnp.exp(-((scores[:, None] - SIZE_GRID) ** 2) / 2)
+
+    def refit(_: Array, law: Array) -> Array:
+        return law * ((1 / (likelihood @ law)) @ likelihood) / len(sizes)
+
+    law = jax.lax.fori_loop(0, SIZE_STEPS, refit, jnp.ones(len(SIZE_GRID)))
+    small = sd * (likelihood @ (law * SIZE_GRID)) / (likelihood @ law)
+    return jnp.where(scores < SMALL_SDS, small, sizes)
+
+
+def _national_counts(cells: AreaCells, noisy: Array, sizes: Array, variance: Array) -> Array:
+    """What the areas should add up to: the national shares, unless their sum clearly differs.
+
+    It does where many rows lie in no listed area.
+    """
+    expected, is_used = cells.national * sizes.sum(), cells.national > 0
+    gap = is_used * (noisy.sum(axis=0) - expected)
+    by_noise = cells.by_column(is_used * 2.0) * len(sizes) * variance
+    trust = (1 - by_noise / cells.by_column(gap**2)).clip(min=0)
+    return (expected + trust[cells.layout.owners] * gap).clip(min=0)
+
+
+def _add_up(counts: Array, doubt: Array, totals: Array) -> Array:
+    """The nearest counts that are not negative and have these totals; doubtful ones move most.
+
+    Clipping alone would give a rare category some noise's worth of rows in every area.
+    """
+
+    def newton_step(_: Array, level: Array) -> Array:
+        moved = counts + level * doubt
+        slope = (doubt * (moved > 0)).sum(axis=0)
+        slope = jnp.where(slope > 0, slope, doubt.sum(axis=0))
+        return level + (totals - moved.clip(min=0).sum(axis=0)) / slope
+
+    level = jax.lax.fori_loop(0, NEWTON_STEPS, newton_step, jnp.zeros_like(totals))
+    return (counts + level * doubt).clip(min=0)
 
 
 def estimate_shares(
     cells: AreaCells, noisy: Array, sizes: Array, variance: Array
 ) -> Float64[Array, "areas cells"]:
     """Each area's shares among its own rows, given counts with noise of this `variance`."""
-    national, sizes = cells.national, sizes.clip(min=1)
+    national, sizes = cells.national, sizes.clip(min=FEWEST_ROWS)
     # In these units, areas vary about as much in every cell.
     unit, rows = jnp.sqrt(national + RARE), sizes[:, None]
     data = (national > 0) * (noisy / rows - national) / unit
@@ -143,5 +187,7 @@ def estimate_shares(
 
     shared, own = _shared_part(cells, data, chance + noise, sizes)
     signals = [*(spread * own + chance for spread in SPREADS), WILD / unit**2 + chance]
-    departure = shared + _trust(cells, data - shared, signals, noise) * (data - shared)
-    return cells.normalised(jnp.maximum(national + unit * departure, 1e-9 * national))
+    trust = _trust(cells, data - shared, signals, noise).astype(float)
+    counts = rows * (national + unit * (shared + trust * (data - shared)))
+    counts = _add_up(counts, trust + RARE**2, _national_counts(cells, noisy, sizes, variance))
+    return cells.normalised((national > 0) * counts + 1e-9 * national)

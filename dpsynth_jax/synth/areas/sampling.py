@@ -92,7 +92,8 @@ def _adapt(
         return draws[:, :n_rows] / UNIT
 
     leaves = apart(areas.cells.columns.finder()(candidates))
-    cells = take(areas.cells.bins.of_leaf, leaves)
+    cell_type = np.min_scalar_type(areas.cells.layout.n_bins)
+    cells = take(areas.cells.bins.of_leaf.astype(cell_type), leaves)
     picks = apart(_choose(areas, cells, area, jnp.where(listed, uniforms(-1)[0], 1)))
     cells = jax.lax.map(lambda column: look_up(column, picks), cells)
     mover = Mover(
@@ -101,7 +102,7 @@ def _adapt(
 
     def move(column: Array) -> tuple[Array, Array]:
         chosen, leaf = (apart(look_up(each[column], picks))[None] for each in (candidates, leaves))
-        moved = mover(column, chosen, leaf, cells[column][None], uniforms(column))
+        moved = mover(column, chosen, leaf, cells[column][None].astype(jnp.int32), uniforms(column))
         return chosen[0], jnp.where(listed, moved, chosen)[0]
 
     return jax.lax.map(move, columns)
