@@ -7,41 +7,45 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks import numpy_synth
 from benchmarks.harness import device_kind, time_call
-from benchmarks.suites.synth_speed import normal_table, peer
+from benchmarks.speed_tables import SHAPES, Shape
+
+# On an accelerator only. A table this long is drawn there, from a model of a short one.
+DEVICE_SHAPES = Shape("numbers", 10**8, 8), Shape("numbers", 330_000_000, 8)
 
 
-def ours(n_rows: int) -> Callable[[], Any]:
+def ours(shape: Shape) -> Callable[[], Any]:
     import jax
 
     from dpsynth_jax import Schema, secure_key
     from dpsynth_jax.synth import copula
 
     jax.config.update("jax_enable_x64", True)
-    frame, schema = normal_table(1)
-    normal = jax.random.normal(jax.random.key(0), (8, n_rows), "float32")
-    values = normal.at[1:].add(0.5 * normal[0]).astype("float64")
-    table = dataclasses.replace(
-        Schema(schema).encode(frame), values=values, valid=jax.numpy.ones(n_rows, bool)
-    )
+    is_drawn = shape in DEVICE_SHAPES
+    frame, schema = (dataclasses.replace(shape, n_rows=50_000) if is_drawn else shape).draw()
+    table = Schema(schema).encode(frame)
+    if is_drawn:
+        table = copula.sample(secure_key(), copula.fit(secure_key(), table), shape.n_rows)
     jax.block_until_ready(table)
     return lambda: jax.block_until_ready(
-        copula.sample(secure_key(), copula.fit(secure_key(), table), n_rows)
+        copula.sample(secure_key(), copula.fit(secure_key(), table), shape.n_rows)
     )
+
+
+def peer(shape: Shape) -> Callable[[], Any]:
+    frame, schema = shape.draw()
+    values = [numpy_synth.encode(frame[name], column) for name, column in schema.items()]
+    return lambda: numpy_synth.copula(values, list(schema.values()))
 
 
 def run(data: Path | None) -> pd.DataFrame:
     rows = []
-    for n_rows in (10**7, 10**8, 330_000_000) if device_kind() != "cpu" else (10**7,):
-        timing, numpy = time_call(ours, n_rows), time_call(peer, "copula", n_rows, repeats=1)
-        rows.append(
-            {
-                "Rows": f"{n_rows:,}",
-                "Cold s": timing.cold,
-                "Warm s": timing.warm,
-                "NumPy s": numpy.warm,
-                "Speed-up": numpy.warm / timing.warm,
-                "Peak host MB": timing.peak_mb,
-            }
-        )
+    for shape in [*SHAPES, *(DEVICE_SHAPES if device_kind() != "cpu" else ())]:
+        timing = time_call(ours, shape)
+        row = shape.described | {"Cold s": timing.cold, "Warm s": timing.warm}
+        if shape in SHAPES:
+            numpy = time_call(peer, shape).warm
+            row |= {"NumPy s": numpy, "Speed-up": numpy / timing.warm}
+        rows.append(row)
     return pd.DataFrame(rows)
