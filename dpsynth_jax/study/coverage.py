@@ -1,5 +1,6 @@
 """How often intervals cover, over a grid of sample sizes and budgets."""
 
+import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -51,7 +52,7 @@ def coverage_study(
     memory
         The bytes that batches may use on each device.
     progress
-        Whether to show a bar. None shows one in a terminal or a notebook.
+        Whether to show a bar. None shows one in a terminal, or in a notebook that has ipywidgets.
 
     Returns
     -------
@@ -78,9 +79,11 @@ def coverage_study(
     key, own_runs = hosts.from_leader(as_key(key)), hosts.share(runs)
 
     console = Console(stderr=True)
-    shown = sys.stderr.isatty() or console.is_jupyter if progress is None else progress
+    if progress is None:
+        has_widgets = console.is_jupyter and importlib.util.find_spec("ipywidgets") is not None
+        progress = has_widgets or sys.stderr.isatty()
     tables = []
-    with Progress(console=console, disable=not shown) as bar, hosts.failing_together():
+    with Progress(console=console, disable=not progress) as bar, hosts.failing_together():
         task = bar.add_task("Simulating", total=len(own_runs) * len(sizes) * len(epsilons))
         for size in sizes:
             design = Design(generate, release, tuple(methods.items()), truth, size, level)
