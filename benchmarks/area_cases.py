@@ -23,6 +23,14 @@ def census_table(n_rows: int) -> Table:
     return dataclasses.replace(table, areas=jax.device_put(areas))
 
 
+def mixed(table: Table, share: float) -> Table:
+    """With this share of the rows trading areas at random, so that areas differ that much less."""
+    random, areas = np.random.default_rng(0), np.array(table.areas)
+    traded = np.flatnonzero(np.asarray(table.valid) & (random.random(len(areas)) < share))
+    areas[traded] = random.permutation(areas[traded])
+    return dataclasses.replace(table, areas=jax.device_put(areas))
+
+
 class AreaScorer:
     """Total variation within an area, on categories and on the nation's deciles."""
 
@@ -54,8 +62,7 @@ class AreaScorer:
             shares.append(np.bincount(cells.ravel(), minlength=size * len(codes)) / codes.size)
         return shares
 
-    def errors(self, area: int, contenders: list[np.ndarray]) -> np.ndarray:
-        """By contender, the mean over columns and the mean over pairs of columns."""
-        real = self._shares(self.rows_of(area))
-        pairs = (zip(self._shares(rows), real, strict=True) for rows in contenders)
-        return np.array([[abs(ours - true).sum() / 2 for ours, true in each] for each in pairs])
+    def errors(self, area: int, rows: np.ndarray) -> list[float]:
+        """The mean over columns, and the mean over pairs of columns."""
+        pairs = zip(self._shares(rows), self._shares(self.rows_of(area)), strict=True)
+        return [abs(ours - real).sum() / 2 for ours, real in pairs]

@@ -1,12 +1,15 @@
 """The front door's `by=`: a model for each area, on top of the synthesizer's national one."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
+from dpsynth_jax.errors import ReleaseWarning
 from dpsynth_jax.frames.intake import Intake
 from dpsynth_jax.privacy import Cost
 from dpsynth_jax.privacy.curator import Curator
@@ -43,6 +46,25 @@ class AreaColumn:
         return np.vstack([values, area])
 
 
+def _n_areas(intake: Intake) -> int:
+    return len(intake.declared[str(intake.roles.by)].categories or ())
+
+
+def check_areas(intake: Intake) -> None:
+    """Refuse on public facts, before anything is spent."""
+    areas.check_size(len(intake.columns), _n_areas(intake))
+
+
+def _warn_of_unlisted(by: str, models: areas.Areas, n_rows: Array) -> None:
+    if share := areas.unlisted_share(*jax.device_get((models, n_rows))):
+        message = (
+            f"About {share:.1%} of column {by!r} is missing or not among its categories. Those "
+            "rows count toward the national model and the default n_synth, but every synthetic "
+            "row lies in a listed area."
+        )
+        warnings.warn(message, ReleaseWarning, stacklevel=2)
+
+
 def fit_by_area(
     key: Array,
     national: Callable[[Table, Cost], Any],
@@ -52,16 +74,15 @@ def fit_by_area(
     curator: Curator,
 ) -> tuple[Any, AreaColumn]:
     """Share what the curator has left between the `national` fit and the areas."""
-    by, neighbours = str(intake.roles.by), intake.neighbours
+    by, neighbours, n_areas = str(intake.roles.by), intake.neighbours, _n_areas(intake)
     column, storage = intake.declared[by], intake.cells[by].storage
-    n_areas = len(column.categories or ())
-    areas.check_size(table.domain.shapes, n_areas)
     n_rows = curator.n_rows  # It may cost some of what is left.
     cost = curator.remaining
     share = np.float64(areas.national_share(n_rows, n_areas, cost, curator.neighbours))
     model = national(dataclasses.replace(table, areas=None), cost * share)
     spend = driven(areas.spend, table, neighbours, "neighbours", "n_areas", "sample")
     models = spend(key, table, model, cost * (1 - share), neighbours, n_areas, sample)
+    _warn_of_unlisted(by, models, model.columns.n_rows)
 
     shown = [name for name in intake.cells if name == by or intake.roles.is_modelled(name)]
     label = intake.all_labels.tolist()[list(intake.cells).index(by)]

@@ -1,15 +1,15 @@
 """What is counted, what it costs, and what pooling makes of it."""
 
 import dataclasses
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from dpsynth_jax import InputError
-from dpsynth_jax.privacy import Cost, Neighbours, PrivacyReport, steps_of
+from dpsynth_jax.privacy import Cost, Neighbours, PrivacyReport, Spending, steps_of
 from dpsynth_jax.synth import areas, marginals
-from dpsynth_jax.table.domain import ColumnShape
 
 EXACT = 1e9
 
@@ -80,7 +80,10 @@ def test_noise_invents_neither_rows_nor_a_category(census):
     assert local.sizes @ local.shares[:, unheld] < 200
     # Four standard deviations of the sum of 200 sizes.
     assert abs(local.sizes.sum() - census.sizes.sum()) < 4 * 75 * np.sqrt(200)
-    assert abs(local.sizes - census.sizes)[:50].mean() < 20
+    jobs = np.asarray(local.counts.value)[:, local.cells.layout.owners == 2]
+    clipped = jobs.sum(axis=1).clip(min=0)
+    pooled, unpooled = (abs(each - census.sizes)[:100].mean() for each in (local.sizes, clipped))
+    assert pooled < 0.8 * unpooled
 
 
 def test_unlisted_rows_do_not_pull_the_areas_toward_them(census):
@@ -92,6 +95,8 @@ def test_unlisted_rows_do_not_pull_the_areas_toward_them(census):
     jobless = int(local.cells.bins.of_leaf[2, 1])
     assert local.cells.national[jobless] > 0.25
     assert local.sizes @ local.shares[:, jobless] < 0.01 * local.sizes.sum()
+    assert abs(areas.unlisted_share(local, 60_000) - is_child[:60_000].mean()) < 0.02
+    assert areas.unlisted_share(census.local, 60_000) == 0
 
 
 def test_the_nation_gets_more_when_areas_are_few_or_lost_in_the_noise():
@@ -117,20 +122,39 @@ def test_bad_input_is_refused_before_anything_is_spent(census):
     }.items():
         with pytest.raises(InputError, match=message):
             fit(**arguments)
-    number = ColumnShape("x", None, False, True, False, False)
-    areas.check_size([number] * 20, 100_000)
-    with pytest.raises(InputError, match="limit of 16,777,216 counts"):
-        areas.check_size([number] * 21, 100_000)
+    areas.check_size(20, 100_000)
+    with pytest.raises(InputError, match="limit of 2,097,152 histograms"):
+        areas.check_size(21, 100_000)
 
 
-def test_a_whole_release_spends_its_budget_and_scales_the_noise_to_a_person(census):
-    person = Neighbours("replace", rows=4)
-    model = areas.fit(
-        jax.random.key(0), census.table, 2.0, method=marginals, n_areas=2, neighbours=person
+def test_a_whole_release_spends_its_budget_and_sorts_its_rows(census):
+    """The national method is a stand-in, so that the areas' program is the fixture's."""
+    method = mock.Mock(sample=census.replay, **{"spend.return_value": census.national})
+    model = areas.fit(jax.random.key(0), census.table, 2.0, method=method, n_areas=200)
+    nation = {"nation": Spending(method.spend.call_args.args[2], 1.0, "stand-in")}
+    steps = steps_of(nation | model.areas.spending)
+    assert 2 - 1e-6 < PrivacyReport.from_steps(steps, 1e-6, Neighbours.REPLACE, True).epsilon <= 2
+
+    rows = areas.sample(jax.random.key(1), model, 1_001, method=method)
+    sizes = areas.allot(model.areas, 1_001)
+    np.testing.assert_array_equal(rows.areas, np.repeat(np.arange(200), sizes))
+    assert rows.values.shape == (3, 1_001)
+
+
+def test_releases_batch_over_keys_and_epsilon(census):
+    def fit(key, epsilon):
+        return areas.fit(key, census.table, epsilon, method=marginals, n_areas=200).areas.sizes
+
+    keys = jax.random.split(jax.random.key(0), 3)
+    assert jax.eval_shape(jax.vmap(fit), keys, np.ones(3)).shape == (3, 200)
+
+
+def test_no_weight_above_the_cap_is_counted(census, monkeypatch):
+    monkeypatch.setattr(areas.model, "spend", spend := mock.Mock())
+    table = dataclasses.replace(census.table, weights=census.table.areas - 5)
+    capped = Neighbours("replace", weight=9)
+    areas.fit(
+        jax.random.key(0), table, method=(method := mock.Mock()), n_areas=2, neighbours=capped
     )
-    report = PrivacyReport.from_steps(steps_of(model.spending), 0, person, True)
-    assert 2 - 1e-6 < report.epsilon <= 2
-    assert model.areas.counts.noise.scale == pytest.approx(3 * 2 * 4 / report.steps[-1].epsilon)
-    rows = areas.sample(jax.random.key(1), model, 101, method=marginals)
-    np.testing.assert_array_equal(rows.areas, np.repeat([0, 1], areas.allot(model.areas, 101)))
-    assert rows.values.shape == (3, 101)
+    for call in spend.call_args, method.spend.call_args:
+        assert set(np.unique(call.args[1].weights)) == set(range(10))

@@ -50,7 +50,6 @@ def test_choosing_keeps_structure_that_moving_alone_would_break(census, rows):
     flat = np.broadcast_to(census.local.cells.national.astype(np.float32), census.true.shape)
     untilted = dataclasses.replace(census.local, tilts=0 * census.local.tilts, chosen=flat)
     moved_only = census.draw(untilted, census.area_of_row)
-    print(broken(rows).mean(), broken(moved_only).mean())
     assert broken(rows).mean() < 0.75 * broken(moved_only).mean()
 
 
@@ -59,7 +58,14 @@ def test_the_correlation_is_kept_and_no_row_is_repeated(census, rows):
         return np.corrcoef(values[:2, ~np.isnan(values[PAY])])[0, 1]
 
     real = np.asarray(census.table.values)[:, :60_000]
-    assert correlation(rows) == pytest.approx(correlation(real), abs=0.04)
+    # Differences between areas weaken the national correlation, and here they do so once more.
+    assert correlation(rows) == pytest.approx(correlation(real), abs=0.06)
+    shuffled = census.table.areas.at[:60_000].set(
+        np.random.default_rng(0).permutation(census.area_of_row)
+    )
+    alike = census.spend(dataclasses.replace(census.table, areas=shuffled))
+    rows_alike = census.draw(alike, census.area_of_row)
+    assert correlation(rows_alike) == pytest.approx(correlation(real), abs=0.015)
     pay = rows[PAY, census.area_of_row == 198]
     pay = pay[~np.isnan(pay)]
     assert len(np.unique(pay)) > 0.97 * len(pay)

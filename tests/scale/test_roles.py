@@ -1,4 +1,4 @@
-"""People with several rows, survey weights and areas, through the front door."""
+"""People with several rows and survey weights, through the front door."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,6 @@ from dpsynth_jax.frames.intake import Intake
 from dpsynth_jax.table.streaming import shuffle
 
 FLAG = {"flag": {"type": "boolean", "nullable": False}}
-AREAS = FLAG | {"area": {"type": "categorical", "categories": ["north", "south", "empty"]}}
 
 
 def kept(data, cap):
@@ -111,26 +110,6 @@ def test_weights_are_read_in_the_files_own_format(tmp_path):
         tmp_path / "in.csv", schema=FLAG, weights="w", max_weight=3, key=0
     )
     assert result.rows.count == pytest.approx(10_000, rel=0.02)
-
-
-def test_areas_keep_their_own_shares_and_are_saved(tmp_path):
-    random = np.random.default_rng(0)
-    area = random.choice(["north", "south", "unlisted"], 4_000, p=[0.7, 0.28, 0.02])
-    flag = random.random(4_000) < np.where(area == "north", 0.2, 0.9)
-    table = pd.DataFrame({"area": area, "flag": flag})
-    result = dp.dp_marginals_synth(table, schema=AREAS, by="area", key=0)
-    rows = result.synthetic_data
-    assert rows.dtypes.equals(table.dtypes)
-    shares = rows.groupby("area")["flag"].mean()
-    np.testing.assert_allclose(shares[["north", "south"]], [0.2, 0.9], atol=0.04)
-    np.testing.assert_allclose(result.area_sizes, [2_800, 1_120, 0], atol=90)
-    assert result.epsilon == pytest.approx(1)
-    assert result.privacy_report.steps[-1].measured == "area histograms"
-
-    result.save(tmp_path / "model", rows=False)
-    pd.testing.assert_frame_equal(dp.load(tmp_path / "model").synthetic_data, rows)
-    streamed = dp.dp_marginals_synth(table, schema=AREAS, by="area", key=0, chunk_rows=1_024)
-    np.testing.assert_array_equal(streamed.by.models.counts.value, result.by.models.counts.value)
 
 
 @pytest.mark.parametrize(

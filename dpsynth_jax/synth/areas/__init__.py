@@ -10,13 +10,13 @@
 `fit` and `sample` do just that. Under rules, `lawful_rows` takes the place of `sample_rows`.
 """
 
-from dpsynth_jax.synth.areas.cells import MAX_AREAS, MAX_COUNTS, check_size
-from dpsynth_jax.synth.areas.model import Areas, ByArea, fit, national_share, spend
+from dpsynth_jax.synth.areas.cells import MAX_AREAS, MAX_HISTOGRAMS, check_size
+from dpsynth_jax.synth.areas.model import Areas, ByArea, fit, national_share, spend, unlisted_share
 from dpsynth_jax.synth.areas.sampling import allot, lawful_rows, n_candidates, sample, sample_rows
 
 __all__ = [
     "MAX_AREAS",
-    "MAX_COUNTS",
+    "MAX_HISTOGRAMS",
     "Areas",
     "ByArea",
     "allot",
@@ -28,4 +28,5 @@ __all__ = [
     "sample",
     "sample_rows",
     "spend",
+    "unlisted_share",
 ]

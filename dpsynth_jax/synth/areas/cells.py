@@ -16,16 +16,25 @@ from dpsynth_jax.table.domain import ColumnShape
 from dpsynth_jax.table.driver import apart, sum_rows, take
 from dpsynth_jax.table.rows import Table
 
-MAX_AREAS, MAX_COUNTS = 2**18, 2**24
+MAX_AREAS, MAX_HISTOGRAMS = 2**18, 2**21
 NUMERIC_CELLS = 32
 # The most cells that a column may have: the first of these that keeps within both wishes.
 CAPS = (512, 256, 128, 64, 32, 24, 16, 12, 8)
 WISHED_CELLS, WISHED_COUNTS = 1_024, 2**22
 
 
+def check_size(n_columns: int, n_areas: int) -> None:
+    """Refuse too many counts. It needs no schema, so call it before anything is spent."""
+    check_count("The number of areas", n_areas, 1, MAX_AREAS)
+    if n_areas * n_columns > MAX_HISTOGRAMS:
+        raise InputError(
+            f"{n_areas:,} areas by {n_columns:,} columns pass the limit of {MAX_HISTOGRAMS:,} "
+            "histograms. Use fewer areas or fewer columns."
+        )
+
+
 def plan_cells(shapes: Sequence[ColumnShape], n_areas: int) -> Layout:
     """Each column's number of cells, from public facts alone."""
-    check_count("The number of areas", n_areas, 1, MAX_AREAS)
     wanted = [
         min((shape.size or CAPS[0]) + shape.nullable, CAPS[0] if shape.labelled else NUMERIC_CELLS)
         for shape in shapes
@@ -34,17 +43,7 @@ def plan_cells(shapes: Sequence[ColumnShape], n_areas: int) -> Layout:
         widths = tuple(min(width, cap) for width in wanted)
         if sum(widths) <= min(WISHED_CELLS, WISHED_COUNTS // n_areas):
             break
-    if n_areas * sum(widths) > MAX_COUNTS:
-        raise InputError(
-            f"{n_areas:,} areas with {sum(widths):,} cells each pass the limit of {MAX_COUNTS:,} "
-            "counts. Use fewer areas or fewer columns."
-        )
     return Layout(widths, tuple(not shape.ordered for shape in shapes))
-
-
-def check_size(shapes: Sequence[ColumnShape], n_areas: int) -> None:
-    """Refuse too many areas times cells. Call it before the national model spends anything."""
-    plan_cells(shapes, n_areas)
 
 
 @pytree

@@ -6,6 +6,7 @@ row leaves one entry and enters another, in the same area or not, and a person's
 any areas; `Neighbours.histogram` covers both. The columns share the cost equally.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from types import ModuleType
@@ -43,6 +44,7 @@ NATIONAL_EFFORT = 30
 MIN_SHARE, MAX_SHARE = 0.1, 0.8
 # An area shows little of its own until it has this many times the noise of a single histogram.
 TELLING_SIZE = 30
+UNLISTED_SDS = 6
 NOISE_PIECE = 2**18
 VARIANCES = 1e-4, 1e24
 
@@ -58,6 +60,7 @@ class Areas:
     cells: AreaCells
     counts: Measurement
     sizes: Float64[Array, " areas"]
+    size_sd: Float64[Array, ""]
     shares: Float64[Array, "areas cells"]
     tilts: Float32[Array, "areas cells"]
     chosen: Float32[Array, "areas cells"]
@@ -92,6 +95,13 @@ def national_share(
     return (1 / (1 + effort ** (1 / 2 if cost.pure else 2 / 3))).clip(MIN_SHARE, MAX_SHARE)
 
 
+def unlisted_share(areas: Areas, n_rows: Scalar) -> Float64[Array, ""]:
+    """The share of the nation's `n_rows` in no listed area, or 0 if noise could explain it."""
+    gap = n_rows - areas.sizes.sum()
+    sd = areas.size_sd * (len(areas.sizes) + NATIONAL_EFFORT) ** 0.5
+    return (gap > UNLISTED_SDS * sd + 0.5) * gap / n_rows
+
+
 def _measure(key: Array, counts: Int64[Array, "..."], each: Cost, neighbours: Neighbours) -> Any:
     """Noise is independent between counts, so drawing it in pieces only bounds the memory."""
     n_pieces = -(-counts.size // NOISE_PIECE)
@@ -111,7 +121,7 @@ def _check_table(table: Table, neighbours: Neighbours, n_areas: int) -> None:
         raise InputError("The table's `areas` must hold an integer for each row, padding included.")
     if table.weights is not None and neighbours.weight is None:
         raise InputError("A table with weights needs `Neighbours` that state their cap.")
-    check_size(table.domain.shapes, n_areas)
+    check_size(len(table.domain.shapes), n_areas)
 
 
 @functools.partial(jax.jit, static_argnames=("neighbours", "n_areas", "sample"))
@@ -134,11 +144,13 @@ def spend(
 
     noisy = counts.value.astype(float)
     variance = jnp.nan_to_num(counts.noise.variance, nan=jnp.inf).clip(*VARIANCES)
-    sizes = estimate_sizes(cells, noisy, variance)
-    shares = estimate_shares(cells, noisy, sizes, variance)
+    sizes, size_sd = estimate_sizes(cells, noisy, variance)
+    # Shares stray by chance as those of so many rows do, not of so many units of weight.
+    row = neighbours.weight or 1
+    shares = estimate_shares(cells, noisy / row, sizes / row, variance / row**2)
     tilts, chosen = rake(cells, shares, cells.of(sample(pool_key, national, POOL_ROWS).values))
-    spending = Spending(cost, counts.noise.scale, counts.spending.mechanism)
-    return Areas(cells, counts, sizes, shares, tilts, chosen, {"area histograms": spending})
+    spending = {"area histograms": Spending(cost, counts.noise.scale, counts.spending.mechanism)}
+    return Areas(cells, counts, sizes, size_sd, shares, tilts, chosen, spending)
 
 
 def fit(
@@ -155,12 +167,15 @@ def fit(
 ) -> ByArea:
     """Share the budget between the areas and a national model from `method`, such as `copula`.
 
-    `options` go to the method's `spend`. It makes the method's passes and one more.
+    `options` go to the method's `spend`. It makes the method's passes and one more. Weights are
+    held to the cap of `neighbours`; holding each person to its `rows` is left to the caller.
     """
     require_x64()
     cost = total_cost(epsilon, delta, rho, pure=method is marginals)
     relation = neighbours if isinstance(neighbours, Neighbours) else Neighbours(neighbours)
     _check_table(table, relation, n_areas)
+    if table.weights is not None:
+        table = dataclasses.replace(table, weights=table.weights.clip(0, relation.weight))
     n_rows = None if relation.hides_row_count else count_rows(table)
     share = national_share(n_rows, n_areas, cost, relation)
     national_key, areas_key = jax.random.split(key)

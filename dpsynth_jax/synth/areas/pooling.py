@@ -126,9 +126,12 @@ def _trust(cells: AreaCells, residual: Array, signals: list[Array], noise: Array
     return 1 - (posterior(mix) * noise.astype(jnp.float32) / variance).sum(axis=0)
 
 
-def estimate_sizes(cells: AreaCells, noisy: Array, variance: Array) -> Float64[Array, " areas"]:
-    """Every column's counts add up to the size, and those with few cells do so most precisely.
+def estimate_sizes(
+    cells: AreaCells, noisy: Array, variance: Array
+) -> tuple[Float64[Array, " areas"], Float64[Array, ""]]:
+    """Each area's size, and the standard deviation of its noise.
 
+    Every column's counts add up to the size, and those with few cells do so most precisely.
     A small size is its posterior mean under the law of sizes that all areas show. Clipping at zero
     instead would invent rows, and any common total would then take them from the large areas.
     """
@@ -143,7 +146,7 @@ def estimate_sizes(cells: AreaCells, noisy: Array, variance: Array) -> Float64[A
 
     law = jax.lax.fori_loop(0, SIZE_STEPS, refit, jnp.ones(len(SIZE_GRID)))
     small = sd * (likelihood @ (law * SIZE_GRID)) / (likelihood @ law)
-    return jnp.where(scores < SMALL_SDS, small, sizes)
+    return jnp.where(scores < SMALL_SDS, small, sizes), sd
 
 
 def _national_counts(cells: AreaCells, noisy: Array, sizes: Array, variance: Array) -> Array:
