@@ -39,8 +39,9 @@ from dpsynth_jax.table.driver import count_rows
 # A synthesizer's `sample(key, model, n)`.
 Sample = Callable[[Array, Any, int], Table]
 
-# The national model is about as hard to measure as this many areas.
-NATIONAL_EFFORT = 30
+# The national model is about as hard to measure as this many areas. Only `marginals` has a pure
+# cost, and it measures little that the areas do not.
+NATIONAL_EFFORT, PURE_EFFORT = 30, 2
 MIN_SHARE, MAX_SHARE = 0.1, 0.8
 # An area shows little of its own until it has this many times the noise of a single histogram.
 TELLING_SIZE = 30
@@ -88,7 +89,7 @@ def national_share(
     small to show through the noise gain little from theirs, and leave more to the nation.
     """
     require_x64()
-    effort = jnp.float64(n_areas / NATIONAL_EFFORT)
+    effort = jnp.float64(n_areas / (PURE_EFFORT if cost.pure else NATIONAL_EFFORT))
     if n_rows is not None:
         telling = TELLING_SIZE**2 * calibrate(neighbours.histogram, cost).variance
         effort /= 1 + jnp.nan_to_num(telling) / jnp.maximum(n_rows / n_areas, 1e-3) ** 2
