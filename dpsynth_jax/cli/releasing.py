@@ -144,6 +144,6 @@ def demo(output: options.Output = Path("demo.csv"), seed: options.Seed = None) -
     """Synthesize the built-in sample, and compare the result with it."""
     output_format(output)
     check_outputs([output], [])
-    from dpsynth_jax.frames.jobs import run_demo
+    from dpsynth_jax.cli.demonstration import run_demo
 
     run_demo(output, seed)

@@ -100,8 +100,7 @@ class Intake:
     @property
     def settings(self) -> list:
         """What must be the same on every host."""
-        files = self.source and [part.sizes for part in self.source._parts]
-        return [files, self.declared, self.roles, self.chunk_rows]
+        return [self.source and self.source.piece_sizes, self.declared, self.roles, self.chunk_rows]
 
     @contextlib.contextmanager
     def read(self) -> Iterator[tuple[Records, int | None]]:

@@ -6,16 +6,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from dpsynth_jax.frames.methods import dp_synthesize
 from dpsynth_jax.frames.result import Synthesis
 from dpsynth_jax.frames.saving import load
 from dpsynth_jax.frames.terminal import progress
 from dpsynth_jax.frames.writing import require_new_folder
 from dpsynth_jax.hosts import Hosts
-
-DEMO_ROWS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +32,9 @@ def _require_writable(path: Path) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _write(result: Synthesis, output: Path, n: int | None = None, seed: int | None = None) -> None:
+def write_output(
+    result: Synthesis, output: Path, n: int | None = None, seed: int | None = None
+) -> None:
     with progress():
         result.write(output, n, seed)
     if result.rows.hosts.leads:
@@ -57,7 +55,7 @@ def synthesize_files(data: Path, outputs: Outputs, **arguments: Any) -> None:
         if hosts.leads:
             result.save(outputs.model, rows=False)
     try:
-        _write(result, outputs.rows)
+        write_output(result, outputs.rows)
     except BaseException:
         finish = f"dpsynth-jax sample {outputs.model} -o {outputs.rows}"
         print(f"The model is saved. To finish at no privacy cost: {finish}", file=sys.stderr)
@@ -70,6 +68,20 @@ def synthesize_files(data: Path, outputs: Outputs, **arguments: Any) -> None:
         outputs.model.unlink()
     print(result.privacy_report)
     print("Public names:", ", ".join(map(str, result.head(0).columns)))
+    if outputs.card or outputs.report:
+        _write_pages(result, data, outputs, arguments)
+
+
+def _write_pages(result: Synthesis, data: Path, outputs: Outputs, options: dict[str, Any]) -> None:
+    from dpsynth_jax.frames.reports import report_on_release
+
+    if outputs.card:
+        result.release_card().save(outputs.card)
+        print(f"Wrote the release card to {outputs.card}.")
+    if outputs.report:
+        with progress("Comparing"):
+            report_on_release(result, data, **options).save(outputs.report)
+        print(f"Wrote the confidential report to {outputs.report}.")
 
 
 def sample_file(model: Path, output: Path, n: int | None, seed: int | None) -> None:
@@ -77,30 +89,4 @@ def sample_file(model: Path, output: Path, n: int | None, seed: int | None) -> N
     with hosts.failing_together():
         result = load(model)
     result.rows.hosts = hosts
-    _write(result, output, n, seed)
-
-
-def run_demo(output: Path, seed: int | None) -> None:
-    from dpsynth_jax.datasets import adult_sample, adult_schema
-    from dpsynth_jax.frames.copula import dp_copula_synth
-
-    sample = adult_sample(DEMO_ROWS)
-    print(f"Synthesizing a generated sample of {DEMO_ROWS:,} adults.")
-    with progress():
-        result = dp_copula_synth(sample, schema=adult_schema(), key=seed)
-        synthetic = result.synthetic_data
-    _write(result, output)
-    facts = pd.DataFrame({"sample": _facts(sample), "synthetic": _facts(synthetic)})
-    shown = synthetic.head().to_string(index=False), facts.round(1).to_string()
-    print()
-    print(*shown, result.privacy_report, sep="\n\n")
-
-
-def _facts(adults: pd.DataFrame) -> dict[str, float]:
-    high_income, degree = 100 * (adults["income"] == ">50K"), adults["education_num"] >= 13
-    return {
-        "mean age": adults["age"].mean(),
-        "% who work exactly 40 hours": 100 * (adults["hours_per_week"] == 40).mean(),
-        "% above 50K, with a degree": high_income[degree].mean(),
-        "% above 50K, without": high_income[~degree].mean(),
-    }
+    write_output(result, output, n, seed)

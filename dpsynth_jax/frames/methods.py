@@ -1,14 +1,13 @@
 """The synthesizers by name. Importing this loads none of them."""
 
-import dataclasses
+import copy
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from dpsynth_jax.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from dpsynth_jax.frames.intake import TableLike
     from dpsynth_jax.frames.result import Synthesis
 
 METHODS = ("adaptive", "copula", "gmm", "marginals", "pate")
@@ -25,7 +24,7 @@ def result_type(method: str) -> "type[Synthesis]":
 
 
 def dp_synthesize(
-    data: "pd.DataFrame",
+    data: "TableLike",
     method: str = "copula",
     n_synth: int | None = None,
     epsilon: float = 1,
@@ -44,7 +43,7 @@ def dp_synthesize(
         return result
     from dpsynth_jax.frames.reports import report_on_release
 
-    report = report_on_release(result, data, utility_eval, risk_audit)
-    reported = dataclasses.replace(result, report=report)
-    vars(reported).update(vars(result), report=report)  # Keep the decoded rows, which are cached.
+    report = report_on_release(result, data, utility_eval, risk_audit, **options)
+    reported = copy.copy(result)  # Unlike `dataclasses.replace`, this keeps the decoded rows.
+    object.__setattr__(reported, "report", report)
     return reported

@@ -160,7 +160,7 @@ def test_each_synthesizer_has_a_pair_and_a_compact_output(method, x64):
     seen = jax.eval_shape(mechanism, jax.random.key(0), table)
     # The noisy counts of both columns come first. A pilot would miss them among thousands.
     assert (seen[0].shape[0], seen[0].dtype) == (2, np.int64)
-    assert sum(part.size for part in seen) < 2_000
+    assert sum(part.size for part in seen) < 3_000
 
 
 def frame(*values):

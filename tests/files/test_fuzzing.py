@@ -139,7 +139,7 @@ def test_a_small_file_cannot_fill_memory(tmp_path):
 
 def test_a_release_of_nothing_but_zeros_is_no_bomb(tmp_path):
     result = dp.load(SAVED)
-    object.__setattr__(result, "encoded_rows", np.zeros((2, 2**23)))
+    result.rows.count, result.rows.values = 2**23, np.zeros((2, 2**23))
     result.save(tmp_path / "release.zip")
     assert dp.load(tmp_path / "release.zip").encoded_rows.shape == (2, 2**23)
 

@@ -245,3 +245,16 @@ def test_polars_is_not_imported_unasked():
         "sys.exit('polars' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_order_of_labels_is_kept_only_where_the_file_stores_it(tmp_path):
+    grades = pd.DataFrame({"grade": pd.Categorical(list("cab"), list("bca"), ordered=True)})
+    paths = [tmp_path / f"{name}.parquet" for name in ("stored", "plain", "polars")]
+    grades.to_parquet(paths[0])
+    grades.to_parquet(paths[1], use_dictionary=False)
+    pl.DataFrame({"grade": list("cab")}, {"grade": pl.Enum(list("bca"))}).write_parquet(paths[2])
+    for opened in (lambda path: path), ds.dataset:
+        stored, *others = (open_source(opened(path)).read()["grade"] for path in paths)
+        assert (stored.cat.ordered, list(stored.cat.categories)) == (True, list("bca"))
+        assert not any(each.cat.ordered for each in others)
+    assert not open_source(paths[:2]).template["grade"].cat.ordered

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpsynth_jax.frames.files.part import is_text, value_type
-
-MAX_CELL_CHARACTERS = 10_000
+from dpsynth_jax.table.encoding import MAX_CELL_CHARACTERS
 
 
 def as_type(column: pa.Array, wanted: pa.DataType) -> pa.Array:

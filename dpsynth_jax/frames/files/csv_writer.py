@@ -7,10 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpsynth_jax.frames.files.part import batch_rows, value_type
+from dpsynth_jax.table import durations
 
 FORMULA = r"^\s*[=+\-@]"
-# A signed number in any usual spelling, or signs alone, computes nothing.
-HARMLESS = r"^\s*(?:[+-](?:[$€£¥]?[\d.,' ]+(?:[eE][+-]?\d+)? ?[%€]?|inf)|[=+\-@/]+)$"
+# A signed number in any usual spelling, a negative duration, or signs alone, computes nothing.
+HARMLESS = (
+    r"^\s*(?:[+-](?:[$€£¥]?[\d.,' ]+(?:[eE][+-]?\d+)? ?[%€]?|inf)|-\d+ days \+[\d:.]+|[=+\-@/]+)$"
+)
 
 
 class CsvEncoder:
@@ -40,6 +43,8 @@ def _lines(columns: Sequence[pa.Array], delimiter: str) -> pa.Buffer:
 
 
 def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_duration(column.type):  # Arrow would write bare ticks.
+        return durations.write(durations.seconds(column))
     if pa.types.is_primitive(value_type(column.type)):
         return column.cast(pa.string())
     if not pa.types.is_dictionary(column.type):

@@ -73,5 +73,6 @@ def _common_type(name: str, types: Sequence[pa.DataType], parts: Sequence[Part])
     # pandas cannot compute on these two.
     values = value_type(held)
     values = pa.large_string() if values in (pa.null(), pa.string_view()) else values
-    is_dictionary = pa.types.is_dictionary(held)
-    return pa.dictionary(pa.int32(), values, held.ordered) if is_dictionary else values
+    typed = [each for each in types if value_type(each) != pa.null()]
+    ordered = all(getattr(each, "ordered", False) for each in typed or types)
+    return pa.dictionary(pa.int32(), values, ordered) if pa.types.is_dictionary(held) else values

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.files.names import common_schema
-from dpsynth_jax.frames.files.parquet_reader import parquet_part
+from dpsynth_jax.frames.files.parquet_reader import parquet_part, with_stored_orders
 from dpsynth_jax.frames.files.part import Part, batch_rows, reading, value_type, with_constants
 
 DATASET = "the Arrow data set"
@@ -63,7 +63,7 @@ def _dataset_parts(dataset: Any) -> list[Part]:
     except ValueError:  # A filtered data set does not list them.
         fragments = []
     if not fragments:
-        return [_scanned(DATASET, dataset, dataset.schema)]
+        return [_scanned(DATASET, dataset, with_stored_orders(dataset.schema, None))]
     stored = []
     for fragment in fragments:
         with reading(name := getattr(fragment, "path", DATASET)):
@@ -80,8 +80,11 @@ def _fragment_part(fragment: Any, scanned: Part, schema: pa.Schema) -> Part:
     keys = ds.get_partition_keys(fragment.partition_expression)
     in_file = pa.schema([field for field in schema if field.name not in keys])
     part = scanned
-    if isinstance(fragment, ds.ParquetFileFragment) and scanned.schema.equals(in_file):
-        with reading(scanned.name):
+    if not isinstance(fragment, ds.ParquetFileFragment):
+        return dataclasses.replace(part, schema=schema)
+    with reading(scanned.name):
+        schema = with_stored_orders(schema, fragment.metadata)
+        if scanned.schema.equals(in_file):
             groups = [group.id for group in fragment.row_groups]
             constants = {n: pa.scalar(keys[n], value_type(schema.field(n).type)) for n in keys}
             part = with_constants(parquet_part(scanned.name, fragment.open, groups), constants)

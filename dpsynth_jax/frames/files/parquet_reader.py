@@ -22,7 +22,7 @@ def parquet_part(
     """The given row groups, or all. The footer is not kept, since thousands would fill memory."""
     with open_file() as file:
         parquet = pq.ParquetFile(file)
-        schema = parquet.schema_arrow
+        schema = with_stored_orders(parquet.schema_arrow, parquet.metadata)
         chosen = range(parquet.num_row_groups) if groups is None else groups
         sizes = [parquet.metadata.row_group(group).num_rows for group in chosen]
 
@@ -31,6 +31,28 @@ def parquet_part(
             yield from _read_groups(file, schema, [chosen[piece] for piece in pieces])
 
     return Part(name, schema, read, sizes, sum(sizes))
+
+
+def with_stored_orders(schema: pa.Schema, footer: pq.FileMetaData | None) -> pa.Schema:
+    """Without the order of a categorical column, unless the file holds it.
+
+    Only Arrow's own writer keeps it, as a dictionary page. Otherwise labels are read in the order
+    in which the rows first show them, and that is private.
+    """
+
+    def is_stored(name: str) -> bool:
+        if not (footer and (footer.created_by or "").startswith("parquet-cpp")):
+            return False
+        if name not in footer.schema.names:
+            return False
+        place, groups = footer.schema.names.index(name), range(footer.num_row_groups)
+        return all(footer.row_group(group).column(place).has_dictionary_page for group in groups)
+
+    for place, field in enumerate(schema):
+        if getattr(field.type, "ordered", False) and not is_stored(field.name):
+            unordered = pa.dictionary(field.type.index_type, field.type.value_type)
+            schema = schema.set(place, field.with_type(unordered))
+    return schema
 
 
 def _read_groups(file: pa.NativeFile, schema: pa.Schema, groups: list[int]) -> Iterator[pa.Table]:

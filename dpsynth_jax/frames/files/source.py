@@ -55,6 +55,34 @@ class Source:
         """All rows, in the template's dtypes."""
         return self._in_storage_types(list(self._tables(0, 1)))
 
+    def sample(self, most_rows: int) -> tuple[pd.DataFrame, int]:
+        """Up to so many random rows in their order, the same at each call, and the count of all."""
+        generator, n_rows, cutoff = np.random.default_rng(0), 0, 1.0
+        held: list[tuple[pa.Table, np.ndarray]] = []
+
+        def below_cutoff(table: pa.Table, lots: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+            kept = lots < cutoff
+            return (table, lots) if kept.all() else (table.filter(kept), lots[kept])
+
+        def thin(allowed: int) -> None:
+            nonlocal cutoff, held
+            if sum(len(lots) for _, lots in held) > allowed:
+                all_lots = np.concatenate([lots for _, lots in held])
+                cutoff = np.partition(all_lots, most_rows)[most_rows]
+                held = [below_cutoff(*each) for each in held]
+
+        for table in self._tables(0, 1):
+            n_rows += len(table)
+            held.append(below_cutoff(table, generator.random(len(table))))
+            thin(2 * most_rows)
+        thin(most_rows)
+        return self._in_storage_types([table for table, _ in held]), n_rows
+
+    @property
+    def piece_sizes(self) -> list[Sequence[int]]:
+        """For each file, the sizes of the pieces that can be read alone."""
+        return [part.sizes for part in self._parts]
+
     def _in_storage_types(self, tables: Sequence[pa.Table]) -> pd.DataFrame:
         columns = [
             pa.chunked_array(
@@ -73,7 +101,7 @@ class Source:
         return TEXT if self.is_untyped and is_text(arrow) else pd.ArrowDtype(arrow)
 
     def _tables(self, share: int, shares: int) -> Iterator[pa.Table]:
-        ranges = _share([part.sizes for part in self._parts], share, shares)
+        ranges = _share(self.piece_sizes, share, shares)
         for part, names, pieces in zip(self._parts, self._names, ranges, strict=True):
             if not pieces:
                 continue

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dpsynth_jax.frames.files import read_table
 from dpsynth_jax.frames.reports.comparing import compare
+from dpsynth_jax.frames.reports.large_tables import about_whole_tables, held_table
 from dpsynth_jax.frames.terminal import progress
 
 
@@ -20,12 +20,13 @@ def evaluate_files(
     options: Any = None,
     **arguments: Any,
 ) -> None:
-    """`options` are those of `read_table`, and `arguments` those of `compare`."""
+    """`options` say how to read the files, and `arguments` are those of `compare`."""
     with progress("Reading"):
-        tables = [read_table(files, options) for files in (synthetic, original)]
-        control = read_table(holdout, options) if holdout else None
+        synth, real = (held_table(files, options) for files in (synthetic, original))
+        control = held_table(holdout, options).rows if holdout else None
     with progress("Comparing"):
-        found = compare(*tables, holdout=control, **arguments)
+        found = compare(synth.rows, real.rows, holdout=control, **arguments)
+        found = about_whole_tables(found, synth, real)
     if report is not None:
         found.save(report)
         # Standard output stays pure JSON.

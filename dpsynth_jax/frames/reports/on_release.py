@@ -1,29 +1,58 @@
 """The report that `dp_synthesize` adds to a release."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from dpsynth_jax.errors import InputError
 from dpsynth_jax.frames.audits import results
+from dpsynth_jax.frames.files import ReadOptions
+from dpsynth_jax.frames.pairing import pair
+from dpsynth_jax.frames.reports import large_tables
 from dpsynth_jax.frames.reports.card import released_schema
 from dpsynth_jax.frames.reports.comparing import compare
+from dpsynth_jax.frames.reports.large_tables import Held, about_whole_tables
 from dpsynth_jax.frames.reports.report import Report
 from dpsynth_jax.frames.utility.results import Utility
+from dpsynth_jax.table import Schema
 
 if TYPE_CHECKING:
     from dpsynth_jax.frames.result import Synthesis
 
+WEIGHTED = "For utility, the real rows are drawn again in proportion to their weights."
+
 
 def report_on_release(
-    result: "Synthesis", data: Any, utility: bool = True, risk: bool = True
+    result: "Synthesis", data: Any, utility: bool = True, risk: bool = True, **options: Any
 ) -> Report:
     """`compare` for a release that is paid for. It never raises, but says what went wrong.
 
-    An error would lose the release, and would show that the real rows had caused one.
+    An error would lose the release, and would show that the real rows had caused one. `options`
+    are those that the synthesizer was given.
     """
-    privacy = result.privacy_report
+    privacy, schema = result.privacy_report, released_schema(result)
+
+    @functools.cache
+    def tables() -> tuple[Held, Held]:
+        reading = options.get("read_options") or ReadOptions()
+        reading = dataclasses.replace(reading, declared=Schema.coerce(options.get("schema")))
+        original = large_tables.held_table(data, reading)
+        most = max(large_tables.HELD_CELLS // len(schema), len(original.rows))
+        return large_tables.held_release(result, most), original
+
+    def run(weights: Any = None, **parts: Any) -> Report:
+        synthetic, original = tables()
+        real = original.rows
+        if weights is not None:
+            real = _by_weight(real, weights, privacy.max_weight)
+        real = real.loc[:, [str(label) in schema for label in real.columns]]
+        report = compare(synthetic.rows, real, privacy_report=privacy, schema=schema, **parts)
+        remarks = () if weights is None else (WEIGHTED,)
+        return about_whole_tables(dataclasses.replace(report, remarks=remarks), synthetic, original)
+
     whole = Report(
         utility=None,
         risk=None,
@@ -31,24 +60,26 @@ def report_on_release(
         n_synthetic=result.rows.count,
         n_original=len(data) if isinstance(data, pd.DataFrame) else None,
     )
-
-    def run(**parts: Any) -> Report:
-        rows, schema = result.synthetic_data, released_schema(result)
-        return compare(rows, data, privacy_report=privacy, schema=schema, **parts)
-
     if utility:
         try:
-            whole = run(risk=False)
+            whole = run(options.get("weights"), risk=False)
         except Exception as error:
             remark = f"Utility was not measured: {_cause(error)}"
             whole = dataclasses.replace(whole, utility=Utility(remarks=(remark,)))
     if risk:
         try:
-            audits = run(utility=False).risk
+            audited = run(utility=False)
+            whole = dataclasses.replace(whole if utility else audited, risk=audited.risk)
         except Exception as error:
-            audits = _not_audited(_cause(error))
-        whole = dataclasses.replace(whole, risk=audits)
+            whole = dataclasses.replace(whole, risk=_not_audited(_cause(error)))
     return whole
+
+
+def _by_weight(real: pd.DataFrame, name: Any, cap: float | None) -> pd.DataFrame:
+    """A sample of the population that the weighted rows stand for."""
+    column = pair(real, real, columns=[name], schema={str(name): {"type": "real"}})
+    weights = np.nan_to_num(column.columns[str(name)].orig).clip(0, cap)
+    return real.sample(frac=1, replace=True, weights=weights, random_state=0)
 
 
 def _cause(error: Exception) -> str:

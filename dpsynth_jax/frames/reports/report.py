@@ -35,6 +35,7 @@ class Report(Page, Scores):
     n_original: int | None
     n_compared: tuple[int, int] = (0, 0)
     profiles: Sequence[Profile] = ()
+    remarks: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> list[Finding]:
@@ -56,6 +57,7 @@ class Report(Page, Scores):
             "verdict": [plain(finding) for finding in self.verdict],
             "n_synthetic": self.n_synthetic,
             "n_original": self.n_original,
+            "remarks": list(self.remarks),
             "only_synth": list(self.only_synth),
             "only_orig": list(self.only_orig),
         } | {name: part and part.to_dict() for name, part in parts.items()}
@@ -67,14 +69,16 @@ class Report(Page, Scores):
         return [section for part in self._parts() for section in part.sections()]
 
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for part in self._parts() for note in part.notes()))
+        of_parts = (note for part in self._parts() for note in part.notes())
+        return [*self.remarks, *dict.fromkeys(of_parts)]
 
     def __repr__(self) -> str:
         lines = (textwrap.fill(str(f), LINE_WIDTH, subsequent_indent="  ") for f in self.verdict)
         return printable("\n".join(lines)) + "\n\n" + super().__repr__()
 
     def _content(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"report": self, "unpaired": Scores.notes(self), "maps": None}
+        content: dict[str, Any] = {"report": self, "maps": None}
+        content["remarks"] = [*self.remarks, *Scores.notes(self)]
         if not (self.utility and self.utility.marginals):
             return content | {"ways": {}}
         each = verdict.judged(self.utility.marginals, *self.n_compared)

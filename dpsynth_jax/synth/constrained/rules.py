@@ -12,7 +12,9 @@ from dpsynth_jax.table.column import Column
 from dpsynth_jax.table.conditions import Condition, ValueSet, column_index, value_set
 
 MAX_COMBINATIONS = 10_000
-COMPARABLE = {"integer": "number", "real": "number", "date": "date", "datetime": "datetime"}
+COMPARABLE = {"integer": "number", "real": "number"} | {
+    kind: kind for kind in ("date", "datetime", "duration")
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +112,7 @@ def encode_rules(
         elif all(columns[name].categories != () for name in names):
             kinds = {COMPARABLE.get(str(columns[name].type)) for name in names}
             if len(kinds) > 1 or None in kinds:
-                raise InputError(f"NotAbove needs two numbers, dates or datetimes, unlike {names}.")
+                raise InputError(f"NotAbove needs two numbers, or two like times, unlike {names}.")
             encoded.append(Order((places[0], places[1])))
     return tuple(encoded)
 
