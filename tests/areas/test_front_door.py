@@ -132,4 +132,8 @@ def test_refusals_spend_nothing(table):
         refused(table, "pate", mode="per_record")
     with pytest.raises(dp.InputError, match="public list of areas"):
         refused(table, schema=None)
+    wide = pd.DataFrame(0, [0], [*map(str, range(40)), "area"])
+    many = {"area": {"type": "categorical", "categories": list(range(60_000))}}
+    with pytest.raises(dp.InputError, match="fewer areas"):
+        refused(wide, schema=many)
     assert budget.epsilon_spent == 0

@@ -108,7 +108,7 @@ def _measure(key: Array, counts: Int64[Array, "..."], each: Cost, neighbours: Ne
     n_pieces = -(-counts.size // NOISE_PIECE)
     pieces = jnp.pad(counts.ravel(), (0, -counts.size % n_pieces)).reshape(n_pieces, -1)
     noisy = jax.lax.map(
-        lambda piece: measure(*piece, neighbours.histogram, each).value,
+        lambda piece: measure(piece[0], piece[1], neighbours.histogram, each).value,
         (jax.random.split(key, n_pieces), pieces),
     )
     noisy = noisy.ravel()[: counts.size].reshape(counts.shape)

@@ -51,7 +51,7 @@ class Ladder(NamedTuple):
         """
         layout = areas.cells.layout
         expected = jnp.nan_to_num(2 * areas.counts.noise.variance).clip(*BALANCED_ROWS)
-        is_first = np.isin(np.arange(layout.n_bins), layout.offsets)
+        is_first = jnp.asarray(np.isin(np.arange(layout.n_bins), layout.offsets))
         last = (layout.offsets + np.array(layout.widths) - 1)[layout.owners]
 
         def stack(masses: Array) -> tuple[Array, Array]:
@@ -154,7 +154,7 @@ class Mover:
         def move_codes() -> Array:
             stays, found, _ = self._climb(column, cells, uniforms)
             # Other columns' cells give values too, which no row looks up.
-            every_cell = np.arange(self.cells.layout.n_bins)[None]
+            every_cell = jnp.arange(self.cells.layout.n_bins)[None]
             codes = values_of(every_cell, jnp.zeros(every_cell.shape))
             return jnp.where(stays, values, take(codes, found))
 

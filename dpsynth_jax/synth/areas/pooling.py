@@ -111,7 +111,7 @@ def _trust(cells: AreaCells, residual: Array, signals: list[Array], noise: Array
     variance = signal + noise.astype(jnp.float32)
     log_density = -(residual.astype(jnp.float32) ** 2 / variance + jnp.log(variance)) / 2
     density = jnp.exp(log_density - log_density.max(axis=0))
-    first, is_used = np.float32(FIRST_MIX)[:, None], cells.national > 0
+    first, is_used = np.array(FIRST_MIX, np.float32)[:, None], cells.national > 0
 
     def posterior(mix: Array) -> Array:
         joint = density * mix[:, None, cells.layout.owners]
