@@ -108,7 +108,7 @@ class Hosts:
             if _is_key(leaf):
                 value = jax.random.wrap_key_data(value, impl=jax.random.key_impl(leaf))
             shared.append(value)
-        return structure.unflatten(shared)
+        return jax.tree.unflatten(structure, shared)
 
     def require_same(self, settings: Sequence[Any], what: str) -> None:
         if self.count > 1 and len(set(self.gather(repr(settings).encode()))) > 1:

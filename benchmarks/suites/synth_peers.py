@@ -26,7 +26,6 @@ CASES = (
     ("dpmm", "MST"),
     ("dpmm", "PrivBayes"),
     ("smartnoise-synth", "MST"),
-    ("smartnoise-synth", "AIM"),
 )
 PLOT = Path(__file__).parents[2] / "docs" / "peers.png"
 

@@ -114,7 +114,7 @@ def _auc(members: Any, others: Any) -> Any:
     ranked, asked = (
         xp.sort(xp.where(side == side, tie_class(side), 2**62)) for side in (others, members)
     )
-    closer = sum(xp.searchsorted(ranked, asked, side).astype(float) for side in ("left", "right"))
+    closer = xp.searchsorted(ranked, asked).astype(float) + xp.searchsorted(ranked, asked, "right")
     return 1 - share(closer.sum(where=asked < 2**62), 2.0 * _count(members) * _count(others))
 
 

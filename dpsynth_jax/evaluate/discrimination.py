@@ -1,5 +1,7 @@
 """The propensity score: how well a logistic model tells synthetic rows from real ones."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Array, Float64
 
@@ -65,7 +67,7 @@ def _with_interactions(terms: Terms, sides: list[Rows]) -> Terms:
     )
     xp = sides[0].xp
     if pairs.shape[1] > MAX_INTERACTIONS:
-        sums = sum(cross_products(terms, side) for side in sides)
+        sums: Any = sum(cross_products(terms, side) for side in sides)
         covariance = sums - xp.outer(sums[0], sums[0]) / sums[0, 0]
         sd = xp.sqrt(covariance.diagonal())
         strength = xp.nan_to_num(abs(covariance / xp.outer(sd, sd)), posinf=0)[*pairs]

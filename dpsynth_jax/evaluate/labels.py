@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def merge_rare(sides: Sequence[Rows], limits: np.ndarray | int) -> list[Rows]:
     xp, sizes = sides[0].xp, sides[0].sizes
     kept, columns = np.minimum(sizes, limits).tolist(), [list(side.columns) for side in sides]
     for index in np.flatnonzero(np.less(kept, sizes)):
-        counts = sum(tally(side.columns[index], side.valid, sizes[index] + 1) for side in sides)
+        counts: Any = sum(tally(s.columns[index], s.valid, sizes[index] + 1) for s in sides)
         ranks = xp.argsort(xp.argsort(-counts[:-1], stable=True))
         codes = xp.append(xp.minimum(ranks, kept[index] - 1), kept[index]).astype(np.int32)
         for each in columns:

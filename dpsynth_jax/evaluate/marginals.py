@@ -65,7 +65,7 @@ def total_variation(
 
         kept = np.minimum(orig.sizes, most_labels(orig.sizes, fits))
         merged = merge_rare(sides, np.where(kept, kept, N_CELLS))
-        chosen = choose_marginals(len(kept), way, limits[way - 1])
+        chosen: Any = choose_marginals(len(kept), way, limits[way - 1])
         measure = _on_host if orig.xp is np else _on_device
         return TotalVariation(chosen, *measure(merged, chosen, _n_cells(kept), yardstick).T)
 
@@ -125,7 +125,7 @@ def _on_device(sides: list[Rows], chosen: Any, n_cells: np.ndarray, yardstick: Y
     return sides[0].each(score, chosen, n_cells[chosen].astype(np.min_scalar_type(room)))
 
 
-def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, yardstick: Yardstick) -> Array:
+def _on_host(sides: list[Rows], chosen: Any, n_cells: np.ndarray, yardstick: Yardstick) -> Any:
     """Count blocks of columns, and sum each marginal out of one."""
     scores = np.empty((len(chosen), 3))
 

@@ -87,7 +87,7 @@ def _classify(terms: Terms, training: Rows, test: Rows, index: int) -> tuple:
     is_class = truth == np.arange(n_classes)[:, None]
     brier = ((shares - is_class) ** 2).sum(axis=0).mean(where=test.valid) / 2
     accuracy = (shares.argmax(axis=0) == truth).astype(float).mean(where=test.valid)
-    aucs = test.each(lambda *of: _auc(*of, test.valid), shares[classes], is_class[classes])
+    aucs = test.each(lambda s, hits: _auc(s, hits, test.valid), shares[classes], is_class[classes])
     return xp.sqrt(brier), accuracy, aucs.sum(where=aucs == aucs) / (aucs == aucs).sum(), 1e-4
 
 

@@ -70,7 +70,7 @@ def fit_logistic(terms: Terms, parts: Sequence[Part]) -> tuple[Float64[Array, " 
             rows.sum(functools.partial(_derivatives, terms, beta + step, response), len(terms))
             for rows, response in parts
         ]
-        loss, gradient, hessian = map(sum, zip(*sums, strict=True))
+        loss, gradient, hessian = (sum(each[1:], each[0]) for each in zip(*sums, strict=True))
         onward = _solve(hessian, gradient[:, None])[:, 0]
         better = (loss <= best * (1 + 1e-9)) & xp.isfinite(onward).all()
         return (

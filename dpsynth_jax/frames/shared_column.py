@@ -55,7 +55,8 @@ class SharedColumn:
     def description(self) -> Column:
         if self.kind == "categorical":
             return Column(self.kind, categories=self.labels, nullable=True, ordered=self.ordered)
-        return Column(self.kind, *(() if self.labelled else self.limits), nullable=True)
+        lower, upper = (None, None) if self.labelled else self.limits
+        return Column(self.kind, lower, upper, nullable=True)
 
     def floats(self, side: int) -> np.ndarray:
         """One side as a `Table` holds it."""
@@ -100,7 +101,7 @@ def _cells(series: pd.Series) -> Cells:
     elif isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     elif isinstance(series.dtype, pd.SparseDtype):
-        series = series.sparse.to_dense()
+        series = pd.Series(np.asarray(series))
     elif isinstance(series.dtype, pd.IntervalDtype):
         series = series.astype("category")
     elif storage.is_text and not storage.categorical:

@@ -65,6 +65,7 @@ def sum_rows(
             if table.weights is None:
                 return statistic(_chunk(table, index, size))
             chunk, digit = _chunk(table, index // digits, size), index % digits
+            assert chunk.weights is not None
             valid = chunk.valid & ((chunk.weights >> digit) & 1 == 1)
             chunk = dataclasses.replace(chunk, valid=valid, weights=None)
             # Whole weights leave the low digits empty.

@@ -171,7 +171,7 @@ class Records:
             None,  # type: ignore[arg-type]
             integers(roles.weights, roles.weight_levels),
             integers(roles.by, lambda areas: np.fmax(areas, -1)),
-            block_rows and rows((), np.int64, lambda start, out: out.fill(first_row + start)),
+            rows((), np.int64, lambda at, out: out.fill(first_row + at)) if block_rows else None,
         )
 
     def _encode_spelled(self, columns: Mapping[str, Column]) -> None:

@@ -92,7 +92,7 @@ class Auditor:
 
     def _n_unique_asked(self) -> int:
         tally = self.tables.tally
-        return np.count_nonzero(tally.is_unique[tally.groups[ORIG]] & self.tables.asked(ORIG))
+        return int(np.count_nonzero(tally.is_unique[tally.groups[ORIG]] & self.tables.asked(ORIG)))
 
     def membership(
         self, epsilon: float | None = None, delta: float | None = None
@@ -147,7 +147,8 @@ class Auditor:
             raise InputError(f"The sensitive column {name!r} cannot be one of known_vars.")
         secret = self.pairing.columns[name]
         valid = [side == side for side in secret.sides]
-        common = self._common() | {"sensitive_var": name, "known_vars": tuple(known)}
+        common = self._common()
+        common.update(sensitive_var=name, known_vars=tuple(known))
         values = secret.orig[valid[ORIG]]
         if not known:
             common["skipped"] = f"the tables share no column besides {name!r}."

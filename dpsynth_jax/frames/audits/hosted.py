@@ -152,8 +152,8 @@ class Hosted(Comparison):
         if (side, reference, 1) in self._found or queries.n_packets < 8 * PILOT_PACKETS:
             return np.inf
         every = min(queries.n_packets // PILOT_PACKETS, 128) | 1
-        pilot = queries.start(reference.tree, 1, np.inf, True, every)().distances[counted, 0]
-        pilot = np.sort(np.append(pilot[pilot == pilot], np.inf))
+        found = queries.start(reference.tree, 1, np.inf, True, every)().distances[counted, 0]
+        pilot = np.sort(np.append(found[found == found], np.inf))
         limit = pilot[int(min(1.5 * level + 0.02, 1) * (len(pilot) - 1))]
         distances = self.search(side, side, size=size, limit=limit * 1.001).distances[counted, 0]
         is_ample = (distances <= limit).sum() > level * (distances == distances).sum() + 1

@@ -12,7 +12,8 @@ import pandas as pd
 from dpsynth_jax.audit.rates import Contrast, Rate
 from dpsynth_jax.frames.utility.results import Scores
 
-UNKNOWN = Contrast(*[Rate(math.nan, math.nan, math.nan)] * 3, found=False)
+NO_RATE = Rate(math.nan, math.nan, math.nan)
+UNKNOWN = Contrast(NO_RATE, NO_RATE, NO_RATE, found=False)
 CAVEAT = "These audits can reveal copying, but they cannot prove that a table is safe."
 
 

@@ -38,7 +38,7 @@ def _kernel(slots: int, lockstep: int) -> Callable[..., tuple[Ranking, Array]]:
     @jax.jit
     def search(metric: Metric, tree: Tree, packets: Packet, k: Array) -> tuple[Ranking, Array]:
         # XLA aborts on the call below if an argument is unused, as weights are with only labels.
-        used = sum(leaf.ravel()[0] for leaf in jax.tree.leaves((metric, tree, packets, k)))
+        used: Any = sum(leaf.ravel()[0] for leaf in jax.tree.leaves((metric, tree, packets, k)))
         return k_nearest(metric, tree, packets, k, slots, lockstep), used
 
     def as_one_function(*arguments: Any) -> tuple[Ranking, Array]:
@@ -73,7 +73,7 @@ class Index:
     """
 
     def __init__(self, metric: Metric, points: np.ndarray, kept: np.ndarray, capacity: int) -> None:
-        self.metric, self.table_size, self.n_rows = metric, len(kept), np.count_nonzero(kept)
+        self.metric, self.table_size, self.n_rows = metric, len(kept), int(np.count_nonzero(kept))
         self.tile, self.lockstep = plan(len(points))
         if self.n_rows == len(kept):
             order = kd_order(metric, points, self.tile)
@@ -95,7 +95,8 @@ class Index:
         lengths = {"rough": self.capacity, "rows": self.capacity, "axes": parents, "cuts": parents}
         lengths |= {"lower": 2 * parents, "upper": 2 * parents}
         padded = {name: _padded(getattr(tree, name), length) for name, length in lengths.items()}
-        self.tree = jax.device_put(Tree(**vars(tree) | padded | {"points": self.tiles}))
+        fields: dict[str, Any] = vars(tree) | padded | {"points": self.tiles}
+        self.tree = jax.device_put(Tree(**fields))
         return self
 
     @property
@@ -127,7 +128,7 @@ class Index:
             with _compiling:  # The call returns before its work is done.
                 ranking, _ = kernel(self.metric, tree, packets, np.int32(k))
             for whole, part in zip(found, ranking, strict=True):
-                whole[start:stop] = np.asarray(part)[: stop - start, :, :k]  # type: ignore[index]
+                whole[start:stop] = np.asarray(part)[: stop - start, :, :k]
 
         n_calls = min(-(-len(rows) // (size * cores)) * cores, len(rows))
         ends = [len(rows) * call // n_calls for call in range(n_calls + 1)]

@@ -81,7 +81,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _to_arrow(column: pd.Series) -> pa.Array | pa.ChunkedArray:
-    column = column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+    column = pd.Series(np.asarray(column)) if isinstance(column.dtype, pd.SparseDtype) else column
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError):  # Objects of several types.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,8 @@ def _of_numbers(column: SharedColumn) -> Profile:
         points = distinct[:0]
     else:
         # A value that many rows share would flatten the histogram of the rest.
-        points = Binning.of(sides[1], len(sides[1])).points[:MOST_POINTS]
+        real: Any = sides[1]
+        points = np.asarray(Binning.of(real, len(real)).points[:MOST_POINTS])
     bars = [
         Bar(spell(point, kind), [float(np.mean(side == point)) for side in sides])
         for point in points[points == points]
