@@ -13,6 +13,7 @@ from dpsynth_jax.errors import InputError, ReleaseWarning, check_count
 from dpsynth_jax.frames.files import ReadOptions
 from dpsynth_jax.frames.intake import Intake, SchemaLike, TableLike
 from dpsynth_jax.frames.result import Synthesis, SyntheticRows
+from dpsynth_jax.frames.swamping import warn_if_swamped
 from dpsynth_jax.frames.terminal import show
 from dpsynth_jax.precision import with_x64
 from dpsynth_jax.privacy import (
@@ -143,6 +144,10 @@ def release(
         intake, key = Intake.of(data, **reading), as_key(key)
         check(intake)
         roles, neighbours = intake.roles, intake.neighbours
+        if roles.by is not None:
+            from dpsynth_jax.frames import by_area
+
+            by_area.check_areas(intake)
         thresholding = _thresholding_delta(intake.declared, float(delta), pure)
         total = total_cost(epsilon, float(delta) - thresholding, rho, pure=pure)
         request: dict[str, Any] = {
@@ -174,13 +179,12 @@ def release(
                 if roles.by is None:
                     model, by = national(learned.table, curator.remaining), None
                 else:
-                    from dpsynth_jax.frames.by_area import fit_by_area
-
                     sample, table = result_type.sample_table, learned.table
-                    model, by = fit_by_area(
+                    model, by = by_area.fit_by_area(
                         subkey(key, "by"), national, sample, intake, table, curator
                     )
-                steps = curator.steps + steps_of(jax.device_get(model.spending))
+                fit_steps = steps_of(jax.device_get(model.spending))
+                steps = curator.steps + fit_steps
                 steps += steps_of(jax.device_get(by.models.spending)) if by else []
                 steps = _with_thresholding(steps, thresholding)
                 report = PrivacyReport.from_steps(steps, delta, neighbours, not is_secure(key))
@@ -189,6 +193,8 @@ def release(
         rows_key = hosts.from_leader(subkey(key, "rows"))
 
     fitted = jax.device_get(model.columns)
+    costs = Cost(sum(step.epsilon or step.rho for step in fit_steps), pure), total
+    warn_if_swamped(fitted, intake.declared, complete, report, costs, neighbours, rho is not None)
     if n_synth is None:
         n_synth = min(int(np.rint(fitted.n_rows * weight_unit(roles.max_weight))), MAX_ROWS)
     return result_type(

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.table import text
+from dpsynth_jax.table import durations, text
 
-Kind = Literal["integer", "real", "categorical", "boolean", "date", "datetime"]
+Kind = Literal["integer", "real", "categorical", "boolean", "date", "datetime", "duration"]
 Label = str | int | float | bool
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TIMES: tuple[Kind, ...] = ("date", "datetime")
-BOUNDED: tuple[Kind, ...] = ("integer", "real", *TIMES)
+BOUNDED: tuple[Kind, ...] = ("integer", "real", "duration", *TIMES)
 MAX_CATEGORIES = 65_000
 MAX_MAGNITUDE = 1e300
 
@@ -38,7 +38,8 @@ APPLIES_TO: dict[str, tuple[str, ...]] = {
 class Column:
     """A column's public description. None means undeclared.
 
-    Bounds are held as encoded numbers: days since 1970 for dates, microseconds for datetimes.
+    Bounds are held as encoded numbers: days since 1970 for dates, microseconds for datetimes, and
+    seconds for durations.
     """
 
     type: Kind | None = None
@@ -95,6 +96,10 @@ class Column:
         return fields
 
 
+# A column with no values to give: all its cells are missing.
+UNLEARNABLE = Column("categorical", categories=(), nullable=True)
+
+
 def _parse(fields: Any) -> Column:
     if not isinstance(fields, Mapping):
         raise InputError('expected an object such as {"type": "real"}')
@@ -136,6 +141,11 @@ def _parse_bound(side: str, bound: Any, kind: str) -> float:
         value = text.parse([text.spell(bound)], kind, "year_first")[0]
         if math.isnan(value):
             raise InputError(f"{side} must be a {kind} such as 2024-01-31, not {bound!r}")
+        return float(value)
+    if kind == "duration":
+        value = text.parse([text.spell(bound)], kind, None)[0]
+        if not abs(value) <= durations.longest("us"):
+            raise InputError(f'{side} must be seconds or a duration like "2 days", not {bound!r}')
         return float(value)
     is_number = isinstance(bound, numbers.Real) and not isinstance(bound, bool)
     if not (is_number and abs(bound) <= MAX_MAGNITUDE):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.table.column import BOUNDED, TIMES, Column
+from dpsynth_jax.table.column import BOUNDED, TIMES, UNLEARNABLE, Column
 from dpsynth_jax.table.decoding import stored_label
 from dpsynth_jax.table.storage import Storage
 from dpsynth_jax.table.text import MICROSECONDS_A_DAY
@@ -17,10 +17,13 @@ def conform(name: str, column: Column, storage: Storage) -> Column:
             f"Column {name!r} is stored as {storage.dtype}, which cannot hold {claim}."
         )
 
+    if storage.is_null:
+        return UNLEARNABLE
     kind = column.type or ("categorical" if storage.categorical else storage.kind)
     if kind != "categorical" and storage.kind is not None:
         is_flag = storage.kind == "boolean" and kind != "boolean"
-        if is_flag or (kind in TIMES) != (storage.kind in TIMES):
+        is_other_duration = (kind == "duration") != (storage.kind == "duration")
+        if is_flag or is_other_duration or (kind in TIMES) != (storage.kind in TIMES):
             raise refuse(f"the schema's type {kind}")
         if (kind, storage.kind) in (("real", "integer"), ("datetime", "date")):
             column = _coarsened(column, storage.kind)

@@ -8,20 +8,35 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dpsynth_jax.table import text
+from dpsynth_jax.table import durations, text
 from dpsynth_jax.table.column import TIMES, Column, Label
 from dpsynth_jax.table.storage import Storage
 
 Decoder = Callable[[np.ndarray, Column, Storage], pd.Series]
-NATURAL = {"real": "float64", "date": "datetime64[s]", "datetime": "datetime64[us]"}
+NATURAL = {
+    "real": "float64",
+    "date": "datetime64[s]",
+    "datetime": "datetime64[us]",
+    "duration": "timedelta64[us]",
+}
+
+
+def _natural_dtype(column: Column) -> Any:
+    if (column.type, column.format) == ("datetime", "utc"):
+        return pd.DatetimeTZDtype("us", "UTC")
+    if column.type != "integer":
+        return np.dtype(NATURAL.get(str(column.type), "bool"))
+    lower, upper = column.lower or 0, column.upper or 0
+    if lower >= -(2**63) and upper < 2**63:
+        return np.dtype(np.int64)
+    return np.dtype(np.uint64 if lower >= 0 and upper < 2**64 else np.float64)
 
 
 def natural_storage(column: Column) -> Storage:
     if column.type == "categorical":
         return Storage(np.dtype(object), categorical=True, ordered=bool(column.ordered))
-    plain, masked = ("bool", "boolean") if column.type == "boolean" else ("int64", "Int64")
-    name = NATURAL.get(str(column.type), plain if column.nullable is False else masked)
-    return Storage(pd.api.types.pandas_dtype(name))
+    dtype = _natural_dtype(column)
+    return Storage(dtype if column.nullable is False else _with_missing(dtype))
 
 
 def stored_label(label: Label, storage: Storage) -> Any:
@@ -31,7 +46,7 @@ def stored_label(label: Label, storage: Storage) -> Any:
         return label
     if storage.is_text:
         return spelling
-    if storage.kind in TIMES:
+    if storage.kind in (*TIMES, "duration"):
         try:
             return pd.Series([spelling]).astype(storage.dtype).iloc[0]
         except (ValueError, TypeError, NotImplementedError):
@@ -90,6 +105,8 @@ def _labels(values: np.ndarray, categories: Sequence[Label], storage: Storage) -
 def _typed(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
     if storage.is_object:
         natural = _typed(values, column, natural_storage(column.replace(nullable=True)))
+        if column.type == "integer" and natural.dtype.kind == "f":
+            return pd.Series([int(v) if v == v else None for v in values.tolist()], dtype=object)
         cells = natural.dt.date if column.type == "date" else natural
         return cells.astype(object).where(natural.notna(), None)
     if column.type in TIMES:
@@ -98,6 +115,8 @@ def _typed(values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
             standard_time = np.zeros(len(times), bool)
             times = times.dt.tz_localize(zone, ambiguous=standard_time, nonexistent="shift_forward")
         return times.astype(storage.dtype)
+    if column.type == "duration":
+        return pd.Series(durations.as_timedelta64(values, storage.tick)).astype(storage.dtype)
     if isinstance(storage.dtype, pd.ArrowDtype):
         arrow = pa.array(values, from_pandas=True).cast(storage.dtype.pyarrow_dtype, safe=False)
         return pd.Series(arrow, dtype=storage.dtype)

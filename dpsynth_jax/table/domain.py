@@ -26,6 +26,7 @@ POSITION_BITS = 60
 # Past this many digits, a float that is not round often looks as if it were.
 SIGNIFICANT_DIGITS = 13
 DATETIME_STEPS = (MICROSECONDS_A_DAY, 3_600 * 10**6, 60 * 10**6, 10**6, 10**3, 1)
+DURATION_STEPS = ("86400", "3600", "60", "1", "1e-3", "1e-6", "1e-9")
 FEW_VALUES = 128
 
 
@@ -104,6 +105,8 @@ def _steps(column: Column) -> list[Fraction]:
     finest = Fraction(2) ** (math.frexp(magnitude)[1] - POSITION_BITS)
     if column.type == "datetime":
         return [Fraction(step) for step in DATETIME_STEPS]
+    if column.type == "duration":
+        return [step for step in map(Fraction, DURATION_STEPS) if step >= finest]
     if column.type != "real":
         return [max(Fraction(1), finest)]
     if column.decimals is not None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpsynth_jax.errors import InputError
-from dpsynth_jax.table import text
+from dpsynth_jax.table import durations, text
 from dpsynth_jax.table.column import TIMES, Column, Label
 from dpsynth_jax.table.storage import FIRST_DAY, LAST_DAY, Storage
 
@@ -111,7 +111,7 @@ class Cells(Spelled):
         if not (self.storage.is_text or self.storage.kind):
             raise InputError(
                 f"Column {series.name!r} has the unsupported type {series.dtype}; "
-                "convert it to numbers, text, booleans or datetimes."
+                "convert it to numbers, text, booleans, datetimes or durations."
             )
 
     def take(self, rows: np.ndarray | slice) -> Spelled:
@@ -132,6 +132,8 @@ class Cells(Spelled):
         if self.storage.kind in TIMES:
             codes, times = pd.factorize(_wall_clock(series))
             return codes, pd.DatetimeIndex(times)
+        if self.storage.kind == "duration":  # As NumPy's scalars, which hold any count of ticks.
+            return pd.factorize(pa.array(series).to_numpy(zero_copy_only=False))
         codes, values = pd.factorize(series)
         # A float32 is spelled by its own shortest digits, not by those of a float64.
         is_float = self.storage.numpy_dtype.kind == "f"
@@ -179,6 +181,8 @@ class Cells(Spelled):
             return days.clip(FIRST_DAY, LAST_DAY)
         if kind in TIMES:
             return text.from_datetime64(_wall_clock(series), kind)
+        if kind == "duration" == self.storage.kind:
+            return durations.seconds(pa.array(series))
         if isinstance(series.dtype, np.dtype):
             values = series.to_numpy()
         elif pa.types.is_integer(arrow) or pa.types.is_floating(arrow):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dpsynth_jax.table import durations
 from dpsynth_jax.table.column import MAX_MAGNITUDE, TIMES, Kind
 from dpsynth_jax.table.text import MICROSECONDS_A_DAY
 
@@ -39,8 +40,13 @@ class Storage:
         return self.dtype == np.dtype(object)
 
     @property
+    def is_null(self) -> bool:
+        """Arrow's type for a column without a single value."""
+        return self.dtype == pd.ArrowDtype(pa.null())
+
+    @property
     def is_text(self) -> bool:
-        return self.is_object or pd.api.types.is_string_dtype(self.dtype)
+        return self.is_object or self.is_null or pd.api.types.is_string_dtype(self.dtype)
 
     @property
     def kind(self) -> Kind | None:
@@ -51,7 +57,8 @@ class Storage:
             if pa.types.is_decimal(self.dtype.pyarrow_dtype):
                 return "real"
         kinds: dict[str, Kind] = {
-            "i": "integer", "u": "integer", "f": "real", "b": "boolean", "M": "datetime",
+            "i": "integer", "u": "integer", "f": "real", "b": "boolean",
+            "M": "datetime", "m": "duration",
         }  # fmt: skip
         return None if self.numpy_dtype.itemsize > 8 else kinds.get(self.dtype.kind)
 
@@ -62,6 +69,11 @@ class Storage:
     @property
     def numpy_dtype(self) -> np.dtype:
         return np.dtype(getattr(self.dtype, "numpy_dtype", getattr(self.dtype, "base", object)))
+
+    @property
+    def tick(self) -> str:
+        """The unit in which it counts durations."""
+        return np.datetime_data(self.numpy_dtype)[0] if self.kind == "duration" else "us"
 
     @property
     def decimal_type(self) -> pa.DataType | None:
@@ -81,6 +93,8 @@ class Storage:
             first, last = (-NANOSECOND_DAYS, NANOSECOND_DAYS) if narrow else (FIRST_DAY, LAST_DAY)
             unit = 1 if kind == "date" else MICROSECONDS_A_DAY
             return float(first * unit), float(last * unit)
+        if kind == "duration":
+            return -durations.longest(self.tick), durations.longest(self.tick)
         if self.decimal_type is not None:
             digits, places = self.decimal_type.precision, self.decimal_type.scale
             largest = 10.0 ** (digits - places) - 10.0 ** (max(digits - 14, 0) - places)
@@ -88,7 +102,7 @@ class Storage:
         if self.numpy_dtype.kind == "f":
             largest = min(float(np.finfo(self.numpy_dtype).max), MAX_MAGNITUDE)
             return -largest, largest
-        if kind == "integer":
+        if kind == "integer" and not self.is_text:
             info = np.iinfo(self.numpy_dtype if self.numpy_dtype.kind in "iu" else np.int64)
             return float(info.min), float(np.floor(np.nextafter(info.max + 1.0, 0)))
         return -MAX_MAGNITUDE, MAX_MAGNITUDE
@@ -98,6 +112,11 @@ class Storage:
             # Not every Arrow type has a name that pandas can read back.
             schema = pa.schema([("", self.dtype.pyarrow_dtype)]).serialize()
             dtype = {"arrow": base64.b64encode(schema).decode()}
+        elif isinstance(self.dtype, pd.DatetimeTZDtype):
+            # A zone's own name may be a file's path, or that of another zone.
+            zone = pa.timestamp(self.dtype.unit, self.dtype.tz).tz
+            zone = f"dateutil/{zone}" if str(self.dtype.tz).startswith("tzfile") else zone
+            dtype = {"name": f"datetime64[{self.dtype.unit}, {zone}]"}
         else:
             dtype = {"name": str(self.dtype)}
         return vars(self) | {"dtype": dtype}

@@ -16,10 +16,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpsynth_jax.table import durations
+
 Texts: TypeAlias = pa.Array | Sequence[str | None]
 
 NUMBER_FORMATS = ("decimal_point", "decimal_comma")
-DATE_FORMATS = ("year_first", "day_first", "month_first")
+DATE_FORMATS = ("year_first", "day_first", "month_first", "utc")
 BOOLEAN_FORMATS = (
     *("True/False", "true/false", "TRUE/FALSE", "1/0"),
     *("yes/no", "Yes/No", "YES/NO", "Y/N", "T/F"),
@@ -29,7 +31,8 @@ MICROSECONDS_A_DAY = 86_400 * 10**6
 
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?|[+-]?(?i:inf|infinity)"
 _GROUPS = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
-_TIME = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]| ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?))?)"
+_CLOCK, _ZONE = r"[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?", r" ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)"
+_TIME = f"(?:{_CLOCK}(?: ?[AaPp][Mm]|{_ZONE})?)"
 _MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
 _YEAR_LAST = r"%s[-/.]%s[-/.]\d{4}"
@@ -42,6 +45,7 @@ class Look(enum.IntEnum):
     BLANK = 0
     WORD = enum.auto()
     PADDED = enum.auto()
+    DURATION = enum.auto()
     INTEGER = enum.auto()
     DECIMAL_POINT = enum.auto()
     DECIMAL_COMMA = enum.auto()
@@ -53,6 +57,7 @@ class Look(enum.IntEnum):
     DAY_FIRST = enum.auto()
     MONTH_FIRST = enum.auto()
     EITHER_FIRST = enum.auto()
+    ZONED = enum.auto()
 
 
 # The first pattern that fits a cell is its look.
@@ -65,6 +70,8 @@ _PATTERNS = {
     Look.COMMA_GROUPS: _GROUPS % ",",
     Look.POINT_GROUPS: _GROUPS % r"\.",
     Look.DECIMAL_COMMA: rf"(?:[+-]?\d+|{_GROUPS % '[.]'}),\d+(?:[eE][+-]?\d{{1,3}})?",
+    Look.DURATION: durations.WITH_DAYS,
+    Look.ZONED: _YEAR_FIRST + _CLOCK + _ZONE,
     Look.YEAR_FIRST: f"{_YEAR_FIRST}{_TIME}?",
     Look.DAY_FIRST: f"{_YEAR_LAST % (_LATE_DAY, _MONTH)}{_TIME}?",
     Look.MONTH_FIRST: f"{_YEAR_LAST % (_MONTH, _LATE_DAY)}{_TIME}?",
@@ -91,7 +98,8 @@ def spell(cell: Any) -> str | None:
     if isinstance(cell, datetime.date | np.datetime64):
         return str(cell).replace("T", " ").removesuffix(" 00:00:00")
     try:
-        return spell(str(cell))
+        is_duration = isinstance(cell, datetime.timedelta | np.timedelta64)
+        return spell(str(pd.Timedelta(cell) if is_duration else cell))
     except Exception:  # Whatever one object does, it must not stop a release.
         return None
 
@@ -235,6 +243,8 @@ def parse(texts: Texts, kind: str, format: str | None) -> np.ndarray:
     if kind in ("date", "datetime"):
         values = _microseconds(texts, format)
         return np.floor(values / MICROSECONDS_A_DAY) if kind == "date" else values
+    if kind == "duration":
+        return np.fmax(durations.parse(texts), _plain_numbers(texts))
     return _numbers(texts, format == "decimal_comma")
 
 
@@ -259,9 +269,15 @@ def write(values: np.ndarray, kind: str, format: str | None) -> pa.Array:
         return pa.array(words).take(pa.array((values == 0).astype(np.int8), mask=missing))
     if kind in ("date", "datetime"):
         times = pa.array(as_datetime64(values, kind), mask=missing).cast(pa.string())
-        return pc.replace_substring(times, ".000000", "")
+        times = pc.replace_substring(times, ".000000", "")
+        is_zoned = (kind, format) == ("datetime", "utc")
+        return pc.binary_join_element_wise(times, "Z", "") if is_zoned else times
+    if kind == "duration":
+        return durations.write(values)
     present = np.where(missing, 0, values)
     whole = (present == np.rint(present)) & (abs(present) < 2.0**63)
     if whole.all():
         return pa.array(present.astype(np.int64), mask=missing).cast(pa.string())
+    if kind == "integer":
+        return pa.array([f"{value:.0f}" for value in present.tolist()], mask=missing)
     return pa.array(values, mask=missing).cast(pa.string())

@@ -8,6 +8,7 @@ import pytest
 from dpsynth_jax import InputError, ReleaseWarning, Schema
 from dpsynth_jax.privacy import Cost, Neighbours, as_key
 from dpsynth_jax.privacy.curator import Curator
+from dpsynth_jax.table.discovery.labels import count_repeats
 from dpsynth_jax.table.discovery.learn import learn
 from dpsynth_jax.table.encoding import read_frame
 from dpsynth_jax.table.records import Records
@@ -150,11 +151,12 @@ def test_one_label_changes_neither_a_categoricals_storage_nor_its_labels(odd, or
             pd.Timestamp("9999-12-31 23:59:59Z"),
         ),
         (pd.Series(["2021-01-05"], dtype="datetime64[s]"), np.datetime64(2**62, "s")),
+        (pd.Series([90], dtype="timedelta64[s]"), np.timedelta64(2**63 - 1, "s")),
         (pd.Series(["a"], dtype="string[python]"), "\ud800"),
         (pd.Series(["a"], dtype=object), [10**5000]),
         (pd.Series([1.5], dtype=np.float32), np.uint32(0x7F800001).view(np.float32)),
     ],
-    ids=["nanoseconds", "sentinel", "far future", "surrogate", "unprintable", "signalling"],
+    ids=["nanoseconds", "sentinel", "far future", "ages", "surrogate", "unprintable", "signalling"],
 )
 @pytest.mark.filterwarnings("error")
 def test_one_extreme_cell_neither_raises_nor_warns(usual, odd, declared):
@@ -168,3 +170,13 @@ def test_an_arrow_dictionary_may_hold_nan():
     encoded = pa.array([0.5, 1.5] * 500 + [np.nan, None]).dictionary_encode()
     values = pd.Series(encoded, dtype=pd.ArrowDtype(encoded.type))
     assert learned(values, cost=Cost(1.0)).categories == (0.5, 1.5)
+
+
+def test_one_row_moves_the_counts_of_repeats_as_it_would_a_histogram():
+    def repeats(labels):
+        return count_repeats(Records.held(read_frame(pd.DataFrame({"x": labels}))), "x", (1, 2, 4))
+
+    labels = [*"abbcccddddeeeee", None]
+    assert repeats(labels).tolist() == [5, 4, 5, 1]
+    for label in "abcdef":
+        assert sorted(repeats([*labels, label]) - repeats(labels)) == [0, 0, 0, 1]

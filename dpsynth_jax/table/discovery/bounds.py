@@ -25,6 +25,10 @@ RUN_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 # Surprises, in nats: for a likely claim, for one among a few cells, and for one among all.
 PLAUSIBLE, CLEAR, CERTAIN = 4.0, 12.0, 24.0
 
+# The power of two around which each kind's encoded values usually lie.
+USUAL_POWER = {"integer": 4, "real": 4, "duration": 10, "date": 14, "datetime": 50}
+FRACTIONAL = "real", "duration"
+
 Run = tuple[int, int]
 
 
@@ -53,6 +57,10 @@ class Extent:
     upper: float
     rows: float
     narrow: bool
+
+    @property
+    def is_zero(self) -> bool:
+        return self.lower == self.upper == 0
 
 
 def _best_run(
@@ -86,9 +94,9 @@ def _distance_penalty(centre: float) -> np.ndarray:
     return np.minimum(2 * np.log1p(((np.arange(NAN) - centre) / 6) ** 2), CLEAR)
 
 
-def _signed_runs(noisy: NoisyCounts, sides: np.ndarray, bar: float) -> dict[int, Run]:
+def _signed_runs(noisy: NoisyCounts, sides: np.ndarray, bar: float, kind: str) -> dict[int, Run]:
     """The exponents that the rows of each sign take."""
-    usual = _distance_penalty(BIAS + 4)
+    usual = _distance_penalty(BIAS + USUAL_POWER[kind])
     found = {
         (1,): _best_run(noisy, sides[0], usual),
         (-1,): _best_run(noisy, sides[1], usual + 2),
@@ -108,13 +116,13 @@ def _power(exponent_field: int) -> float:
     return math.ldexp(1, min(exponent_field - BIAS, BIAS))
 
 
-def first_extent(noisy: NoisyCounts, n_rows: float, whole: bool) -> Extent | None:
+def first_extent(noisy: NoisyCounts, n_rows: float, kind: str) -> Extent | None:
     """Bounds from the counts by magnitude, or None if nothing stands out from the noise."""
-    zeros, missing = noisy.values[[0, NAN]]
+    (zeros, missing), whole = noisy.values[[0, NAN]], kind not in FRACTIONAL
     sides = noisy.values.reshape(2, EXPONENTS)[:, :NAN].copy()
     sides[:, : BIAS if whole else 1] = 0
     rest_exists = noisy.surprise(n_rows - zeros - missing, 2) > PLAUSIBLE
-    runs = _signed_runs(noisy, sides, PLAUSIBLE if rest_exists else CLEAR)
+    runs = _signed_runs(noisy, sides, PLAUSIBLE if rest_exists else CLEAR, kind)
     if not runs:
         return Extent(0, 0, zeros, False) if noisy.surprise(zeros) > PLAUSIBLE else None
 

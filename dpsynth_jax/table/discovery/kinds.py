@@ -27,6 +27,8 @@ def count_votes(cells: Cells, declared: Kind | None) -> np.ndarray:
     codes, spellings = cells.distinct
     choice = text.looks(text.with_dashes(spellings) if declared in TIMES else spellings)
     choice += TIMED * ((choice >= Look.YEAR_FIRST) & text.has_time(spellings))
+    if declared == "duration":  # Only a declaration tells 1:30 from a label or a time of day.
+        choice[~np.isnan(text.parse(spellings, declared, None))] = Look.DURATION
     boolean = text.boolean_format(spellings)
     formats = len(BOOLEAN_FORMATS) if declared == "boolean" else TRUE_FALSE_FORMATS
     choice = np.where((boolean >= 0) & (boolean < formats), BOOLEANS + boolean, choice)
@@ -71,6 +73,7 @@ class Tally:
             "real" if has_fraction else "integer": self.of(*NUMBERS),
             "datetime" if has_time else "date": self.dates(*date_looks),
             "boolean": self.of(*range(BOOLEANS, ABSENT)),
+            "duration": self.of(Look.DURATION),
         }
 
     @property
@@ -98,18 +101,26 @@ class Tally:
         votes = self.votes[:, ABSENT:].sum(axis=0)
         return MISSING_WORDS[votes.argmax()] if votes.max() > self.of(Look.BLANK) else None
 
+    @property
+    def tells_absences_apart(self) -> bool:
+        """Two words for nothing in one column are likely labels, and so is None beside blanks."""
+        words = self.votes[:, ABSENT:].any(axis=0)
+        return bool(words.sum() > 1 or (words[MISSING_WORDS.index("None")] and self.of(Look.BLANK)))
+
     def format(self, name: str, column: Column) -> str | None:
         """The format of a column of known type; an error if its cells all read two ways."""
         if column.type == "boolean":
             return BOOLEAN_FORMATS[self.votes[:, BOOLEANS:ABSENT].sum(axis=0).argmax()]
         if column.type in TIMES:
             return self._date_format(name)
-        return self._number_format(name, column)
+        return None if column.type == "duration" else self._number_format(name, column)
 
     def _date_format(self, name: str) -> str | None:
         day, month = self.dates(Look.DAY_FIRST), self.dates(Look.MONTH_FIRST)
         if day or month:
             return "day_first" if day >= month else "month_first"
+        if self.dates(Look.ZONED) > self.dates(Look.YEAR_FIRST):
+            return "utc"
         if self.dates(Look.EITHER_FIRST):
             raise InputError(_two_ways(name, "01/02/2024", "day_first", "month_first"))
         if self.of(*NUMBERS) > self.dates(Look.YEAR_FIRST):

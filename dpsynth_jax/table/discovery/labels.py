@@ -7,24 +7,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpsynth_jax.privacy.curator import Curator
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import MAX_CATEGORIES, Label
-from dpsynth_jax.table.discovery.purse import Need, Purse
 from dpsynth_jax.table.encoding import Spelled
 from dpsynth_jax.table.records import Records
 from dpsynth_jax.table.streaming.shuffle import hashes, shuffled
 
-LABEL_NEEDS = Need(20_000, 0.4), Need(50, 0.55)
 COUNTS = pa.schema(
     {"hash": pa.uint64(), "spelling": pa.large_string(), "native": pa.int8(), "count": pa.int64()}
 )
 KEYS = COUNTS.names[:-1]
 
 
+def _bare_counts(cells: Spelled) -> np.ndarray:
+    codes, spellings = cells.distinct
+    return np.bincount(2 * codes.astype(np.intp) + cells.is_native)[: 2 * len(spellings) - 2]
+
+
 def count_labels(cells: Spelled, above: int = 0) -> pa.Table:
     """The exact COUNTS of each spelling, as a string and as another type."""
-    codes, spellings = cells.distinct
-    counts = np.bincount(2 * codes.astype(np.intp) + cells.is_native)[: 2 * len(spellings) - 2]
+    counts, spellings = _bare_counts(cells), cells.distinct[1]
     places, native = np.divmod(used := np.flatnonzero(counts > above), 2)
     spellings = spellings.take(places)
     return pa.table([hashes(spellings), spellings, native, counts[used]], schema=COUNTS)
@@ -56,9 +59,23 @@ def commonest(counts: pa.Table) -> dict[Label, float]:
     return labels
 
 
-def release_labels(records: Records, name: str, purse: Purse, delta: float) -> dict[Label, float]:
+def count_repeats(records: Records, name: str, ranks: Sequence[int]) -> np.ndarray:
+    """Number the rows of each label from 1, and count those up to each of `ranks`, and the rest.
+
+    One more row of a label adds one more number, so this moves as a histogram does.
+    """
+    if records.is_whole:
+        parts = records.map(_bare_counts, name)
+    else:
+        parts = (part["count"].to_numpy() for part in _totals(records, name, 0))
+    ends = np.array([0, *ranks, np.iinfo(np.int64).max])
+    return np.diff(sum((np.minimum(p[:, None], ends).sum(axis=0) for p in parts), 0 * ends))
+
+
+def release_labels(
+    records: Records, name: str, curator: Curator, amount: float, delta: float
+) -> dict[Label, float]:
     """The labels that pass the noisy threshold, with their noisy counts."""
-    curator, amount = purse.curator, purse.take(*LABEL_NEEDS)
     totals = _totals(records, name, curator.neighbours.reach)
     parts = ((part.select(KEYS), part["count"].to_numpy()) for part in totals)
     passed = curator.frequent("categories", parts, amount, delta)

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from dpsynth_jax.table.column import BOUNDED, Column
+from dpsynth_jax.table.column import BOUNDED, UNLEARNABLE, Column
 from dpsynth_jax.table.conform import conform
 from dpsynth_jax.table.discovery.kinds import Tally, count_votes
 from dpsynth_jax.table.discovery.labels import commonest, count_labels, in_public_order
-from dpsynth_jax.table.discovery.learn import UNLEARNABLE
 from dpsynth_jax.table.encoding import Cells
 from dpsynth_jax.table.records import votes_on_kind
 

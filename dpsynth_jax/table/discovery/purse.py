@@ -1,5 +1,6 @@
 """How much of the budget discovery may spend on one column."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dpsynth_jax.privacy.curator import Curator
@@ -19,14 +20,25 @@ class Purse:
     def __init__(self, curator: Curator, n_columns: int) -> None:
         self.curator = curator
         self._even = float(curator.total.amount) / n_columns
-        self._left = DISCOVERY_SHARE * self._even
+        self.left = DISCOVERY_SHARE * self._even
 
-    def take(self, *needs: Need) -> float:
+    def offer(self, *needs: Need) -> float:
         """Enough for the greatest of the needs. Large tables meet theirs for almost nothing."""
         wanted = max(
             min(self.curator.price(self.curator.n_rows / need.sharpness), need.share * self._even)
             for need in needs
         )
-        amount = min(wanted, 0.7 * self._left)
-        self._left -= amount
+        return min(wanted, 0.7 * self.left)
+
+    def pay(self, amount: float) -> float:
+        self.left -= amount
         return amount
+
+    def take(self, *needs: Need) -> float:
+        return self.pay(self.offer(*needs))
+
+    def hand_over(self, others: Collection["Purse"]) -> None:
+        """Leave what a column with nothing to learn has not spent to the other columns."""
+        for other in others:
+            other.left += self.left / len(others)
+            other._even += self.left / len(others) / DISCOVERY_SHARE
