@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float64
 
@@ -20,7 +21,8 @@ MARGIN = 1 + 1e-9
 class Membership:
     """`at_risk` marks the unique rows that are closer than all but LEVEL of the control.
 
-    `strict` is the same attack at STRICT_LEVEL. `auc` is NaN without a holdout.
+    `strict` is the same attack at STRICT_LEVEL, with exact twins or without them, whichever finds
+    more. `auc` is NaN without a holdout.
     """
 
     contrast: Contrast
@@ -124,7 +126,7 @@ def infer_membership(tables: Comparison) -> Membership:
     xp = namespace(members)
     lots = scrambled(xp.arange(len(members), dtype=np.uint64), salt=1) / 2.0**64
 
-    def attack(level: float) -> tuple[Contrast, Any, Any]:
+    def attack(level: float, members: Any, control: Control) -> tuple[Contrast, Any, Any]:
         # Rows tied at the threshold are drawn by lot, so that the control's rate is the level.
         threshold, ties, rate = control.cut(level)
         only_twins = control.twins >= level
@@ -133,10 +135,16 @@ def infer_membership(tables: Comparison) -> Membership:
         at_risk = _within(members, threshold, lots < ties)
         return _contrast(at_risk, members, rate, control), threshold, at_risk
 
-    rates, threshold, at_risk = attack(LEVEL)
+    rates, threshold, at_risk = attack(LEVEL, members, control)
+    # Chance twins can use up a strict level, and so hide the near copies that lie just past them.
+    near_members, near_others = (xp.where(d == 0, np.inf, d) for d in (members, control.distances))
+    with_twins = attack(STRICT_LEVEL, members, control)[0]
+    near = attack(STRICT_LEVEL, near_members, control._replace(distances=near_others, twins=0.0))[0]
+    is_stronger = near.excess.value > with_twins.excess.value
+    strict = jax.tree.map(lambda *either: xp.where(is_stronger, *either), near, with_twins)
     auc = _auc(members, control.distances) if tables.has_holdout else xp.asarray(np.nan)
     mean = share(xp.nansum(everyone), _count(everyone))
-    return Membership(rates, attack(STRICT_LEVEL)[0], auc, threshold, mean, at_risk)
+    return Membership(rates, strict, auc, threshold, mean, at_risk)
 
 
 def link_rows(tables: Comparison, quantile: float) -> Linkage:

@@ -64,6 +64,16 @@ def test_one_percent_of_jittered_rows_are_found(holdout):
     assert not risk.exact_copies.found
 
 
+@controls
+def test_near_copies_are_found_among_many_chance_twins(holdout):
+    orig, fresh, other = (people(seed, steps=30) for seed in range(3))
+    holdout = None if holdout is None else other
+    synth = pd.concat([jittered(orig[: N // 100]), fresh[N // 100 :]])
+    assert dp.audit_exact_copies(fresh, orig).copy_rate > 0.003
+    assert dp.audit_membership_risk(synth, orig, holdout=holdout).strict.excess.lower > 0.005
+    assert not dp.audit_membership_risk(fresh, orig, holdout=holdout).strict.found
+
+
 @pytest.mark.parametrize("with_holdout", [False, True])
 def test_chance_twins_are_no_disclosure_but_copies_among_them_are(with_holdout):
     orig, fresh, holdout = (people(seed, steps=4) for seed in range(3))
