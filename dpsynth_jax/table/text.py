@@ -151,7 +151,7 @@ def _undecorated(texts: pa.Array) -> pa.Array:
 
 def _months_as_numbers(texts: pa.Array) -> pa.Array:
     """`31 Jan 2024`, `31JAN2024` and `January 31, 2024` as `2024-1-31`."""
-    if not pc.any(_fits(texts, r".*[A-Za-z]{3}.*\d{4}.*")).as_py():
+    if not pc.any(_fits(texts, r"(?s).*\pL{3}.*\d{4}.*")).as_py():
         return texts
     for number, name in enumerate(_MONTH_NAMES, 1):
         month, day = rf"(?i:{name})[a-zA-Z]{{0,6}}\.?", r"(\d{1,2})"

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float64, Int32, Int64, Key
 
-from dpsynth_jax.errors import check_count
+from dpsynth_jax.errors import InputError, check_count
 from dpsynth_jax.privacy import Cost, Measurement, Neighbours, Spending, calibrate, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns import denoise, partition
@@ -149,6 +149,8 @@ def fit_columns(
     key: Key[Array, ""], table: Table, cost: Cost, neighbours: Neighbours, n_bins: int | None = None
 ) -> Columns:
     """Spend `cost` on each column's distribution. `n_bins` asks for bins of equal width instead."""
+    if table.weights is not None and neighbours.weight is None:
+        raise InputError("A table with weights needs `Neighbours` that state their cap.")
     domain, pure = table.domain, cost.pure
     keys = jax.random.split(key, 1 + MAX_LEVELS)
     surveyed = survey(keys[0], table, cost, neighbours)
