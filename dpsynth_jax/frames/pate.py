@@ -68,10 +68,11 @@ class PateResult(Synthesis):
 def _warn_of_noisy_votes(model: pate.Pate) -> None:
     """For what no refusal could foresee, and for a student, who still has each column's shares."""
     step = STUDENT_VOTES if model.records is None else RECORD_VOTES
-    spent, n_teachers, voters, n_rows = jax.device_get(
-        (model.spending[step], model.n_teachers, model.expected_voters, model.columns.n_rows)
+    spent, n_teachers, voters = jax.device_get(
+        (model.spending[step], model.n_teachers, model.expected_voters)
     )
-    sd, is_held_back = spent.scale.mean(), n_teachers < n_rows
+    # If most teachers hold a row, it is their number that limits the votes.
+    sd, is_held_back = spent.scale.mean(), voters > n_teachers / 2
     if spent.cost.amount.any() and voters < LEAST_SDS * sd and (is_held_back or model.records):
         remedy = "Leave n_teachers as None." if is_held_back else 'Use mode="student".'
         message = (

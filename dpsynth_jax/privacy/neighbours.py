@@ -17,6 +17,10 @@ class Sensitivity(NamedTuple):
     l1: Any
     l2: Any
 
+    def stacked(self, count: Any) -> "Sensitivity":
+        """Of `count` such statistics together, all of which one person may move."""
+        return Sensitivity(self.l1 * count, self.l2 * count**0.5)
+
 
 class Relation(enum.StrEnum):
     """Under REPLACE one person changes, and under ADD_REMOVE one is added or removed."""

@@ -104,8 +104,9 @@ def select(
     used = picks if used is None else used
     each = jnp.asarray(cost.amount, jnp.float64) / jnp.maximum(used, 1)
     scale = MARGIN * 2 * sensitivity / (each if cost.pure else jnp.sqrt(8 * each))
+    # Gaps to the best score are small where it matters, so that no rounding swallows the noise.
     # Without a valid scale, the choice ignores the scores.
-    weight = jnp.where(can_sample(scale), scores / scale, 0.0)
+    weight = jnp.where(can_sample(scale), (scores - jnp.max(scores)) / scale, 0.0)
     noisy = jnp.where(scores == -jnp.inf, -jnp.inf, weight + _gumbel(key, scores.shape))
     _, groups = jax.lax.top_k(noisy.max(axis=1), picks)
     options = noisy[groups].argmax(axis=1)

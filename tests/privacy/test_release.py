@@ -39,6 +39,13 @@ def test_select_is_the_exponential_mechanism(cost, either_key):
     assert fit_p_value(counts, plackett_luce(3.3)) < REJECT
 
 
+def test_selection_keeps_its_law_however_large_the_scores():
+    scores, cost = 2.0**52 + np.array([[0.0], [1.0], [2.0]]), Cost(2.0, pure=True)
+    choose = jax.jit(jax.vmap(lambda key: select(key, scores, 1.0, cost, picks=1)[0][0]))
+    counts = np.bincount(choose(jax.random.split(jax.random.key(0), 60_000)))
+    assert fit_p_value(counts, np.exp([0, 1, 2])) > ACCEPT
+
+
 @pytest.mark.parametrize(("pure", "sd"), [(True, 40 * np.sqrt(2)), (False, np.sqrt(20))])
 def test_each_table_gets_the_noise_that_its_cost_buys(pure, sd):
     cost, sums = Cost(np.array([[0.05], [0.0]]), pure), np.full((2, 50_000), 2**40)

@@ -68,11 +68,13 @@ def vote_records(
         start = index * BLOCK
         uniforms = stratified_uniforms(seed, 2 * n_columns, start, BLOCK, BLOCK_BITS)
         is_paid = start + np.arange(BLOCK) < n_records
+        n_paid = is_paid.sum(dtype=jnp.float64)
+        sensitivity, cost = vote_sensitivity(neighbours).stacked(n_paid), query_cost * n_paid
 
         def query(position: Array, context: Array) -> Array:
             ballot, query_key = ballots[position], keys[1 + index * n_columns + position]
             exact = tallies[position, context] * is_paid[:, None]
-            noisy = measure(query_key, exact, vote_sensitivity(neighbours), query_cost)
+            noisy = measure(query_key, exact, sensitivity, cost)
             column = ballot.columns[0]
             prior = jax.ops.segment_sum(shares[column], groups[column, ballot.views[0]], width)
             votes = _clean(jnp.nan_to_num(noisy.value / noisy.noise.scale), prior, is_paid)
