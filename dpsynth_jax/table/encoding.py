@@ -162,7 +162,7 @@ class Cells(Spelled):
         return codes, pa.concat_arrays([encoded.dictionary, missing])
 
     @functools.cached_property
-    def is_native(self) -> Any:  # type: ignore[override]
+    def is_native(self) -> Any:
         if not self.storage.is_object or _holds_strings(self.series):
             return np.bool_(not self.storage.is_text)
         rows, objects = self._objects()

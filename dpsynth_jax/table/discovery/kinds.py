@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dpsynth_jax.errors import InputError, ReleaseWarning
 from dpsynth_jax.table import text
 from dpsynth_jax.table.column import TIMES, Column, Kind
-from dpsynth_jax.table.encoding import Cells
+from dpsynth_jax.table.encoding import Spelled
 from dpsynth_jax.table.text import BOOLEAN_FORMATS, MISSING_WORDS, Look
 
 # A row votes for one of: a look, a look with a time of day, a boolean format, a word for missing.
@@ -22,7 +22,7 @@ TRUE_FALSE_FORMATS = 3
 NUMBERS = range(Look.INTEGER, Look.YEAR_FIRST)
 
 
-def count_votes(cells: Cells, declared: Kind | None) -> np.ndarray:
+def count_votes(cells: Spelled, declared: Kind | None) -> np.ndarray:
     """Exact counts of each choice, by whether the cell is a string (row 0) or another object."""
     codes, spellings = cells.distinct
     choice = text.looks(text.with_dashes(spellings) if declared in TIMES else spellings)
@@ -104,7 +104,7 @@ class Tally:
     @property
     def tells_absences_apart(self) -> bool:
         """Two words for nothing in one column are likely labels, and so is None beside blanks."""
-        words = self.votes[:, ABSENT:].any(axis=0)
+        words = self.votes[:, ABSENT:].sum(axis=0) > 0
         return bool(words.sum() > 1 or (words[MISSING_WORDS.index("None")] and self.of(Look.BLANK)))
 
     def format(self, name: str, column: Column) -> str | None:
