@@ -21,3 +21,15 @@ def test_version_1_opens_whole(method):
     assert (fresh["colour"] == "red").mean() == pytest.approx(0.25, abs=0.04)
     assert ((fresh["colour"] == "red") & (fresh["size"] > 2)).any() == (method != "adaptive")
     assert result.infer({"colour": "red"}, key=0).params.item() == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["pate", "gmm", "areas", "model-only"])
+def test_version_1_of_other_models_opens_whole(name):
+    result = dp.load(SAVED / f"v1-{name}.zip")
+    pd.testing.assert_frame_equal(result.synthetic_data, pd.read_csv(SAVED / f"v1-{name}.csv"))
+    assert result.epsilon == pytest.approx(5)
+    fresh = result.sample(1_000, key=0)
+    assert fresh["size"].mean() == pytest.approx(1.5, abs=0.12)
+    if name == "areas":
+        shares = (fresh["colour"] == "red").groupby(fresh["area"]).mean()
+        assert shares.to_dict() == pytest.approx({"north": 0.57, "south": 0.08}, abs=0.07)
