@@ -27,8 +27,8 @@ PROBE_PAIRS = 64
 def _probes(blocks: int, size: int) -> np.ndarray:
     """Normal points, by block, whose means and covariances are exactly the standard ones."""
     half = np.random.default_rng(0).normal(size=(blocks, size, max(PROBE_PAIRS, 2 * size)))
-    half = np.linalg.solve(np.linalg.cholesky(half @ half.mT / half.shape[-1]), half)
-    return np.concatenate([half, -half], axis=-1)
+    white = np.linalg.solve(np.linalg.cholesky(half @ half.mT / half.shape[-1]), half)
+    return np.concatenate([white, -white], axis=-1)
 
 
 def _joined(one: Components, other: Components) -> Components:

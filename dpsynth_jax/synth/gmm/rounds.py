@@ -30,7 +30,7 @@ SPLIT_DISTANCE, LAST_SPLIT_DISTANCE = 0.8, 0.3
 
 class Progress(NamedTuple):
     components: Components
-    index: Int64[Array, ""]
+    done: Int64[Array, ""]
     settled: Bool[Array, ""]
     finished: Bool[Array, ""]
     shares: Float64[Array, " rounds"]
@@ -66,7 +66,7 @@ def run_rounds(
         return jax.lax.cond(is_wide, lambda: of_first(capacity), lambda: of_first(narrow))
 
     def step(state: Progress) -> Progress:
-        components, index = state.components, state.index
+        components, index = state.components, state.done
         is_last = state.settled | (index == plan.rounds - 1)
         share = jnp.where(is_last, 1 - state.shares.sum(), plan.share)
         error = whole_error / jnp.sqrt(share)

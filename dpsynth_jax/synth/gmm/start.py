@@ -105,7 +105,7 @@ def first_components(
     variances = jnp.where(is_narrow, narrow, FIRST_VARIANCE)
     shape = capacity, n_columns // size, size
     return Components(
-        weights=alive / count.astype(float),
+        weights=jnp.divide(alive, count.astype(float)),
         means=jnp.where(alive, units.standard(middles / per_unit), 0).T.reshape(shape),
         covariances=variances.T.reshape(*shape, 1) * np.eye(size),
         missing=jnp.broadcast_to(units.gaps.reshape(shape[1:]), shape),

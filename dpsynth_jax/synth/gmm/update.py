@@ -61,7 +61,7 @@ def maximise(
     change = squares * _trust(squares, 2 * error**2, gaps.size)
     change += products * _trust(products, 2 * error**2, blocks * size * (size - 1) / 2)
     spread = size + 1 + 4 * (shift**2).sum(axis=-1, keepdims=True)
-    whitened = _lifted(identity + change / present[..., None], error * jnp.sqrt(spread) / present)
+    whitened = _lifted(change / present[..., None] + identity, error * jnp.sqrt(spread) / present)
 
     roots = root(old.covariances)
     covariances = roots @ whitened @ roots.mT
