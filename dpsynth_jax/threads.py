@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 MAX_THREADS = 16
+# On fewer rows than this, threads only fight over the interpreter.
+THREADED_ROWS = 2**14
 
 
 def usable_cores() -> int:

@@ -24,12 +24,10 @@ from dpsynth_jax.precision import require_x64
 from dpsynth_jax.pytree import static
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.rows import padded_size
-from dpsynth_jax.threads import in_threads
+from dpsynth_jax.threads import THREADED_ROWS, in_threads
 
 Result = TypeVar("Result")
 HOST_CHUNK_CELLS, MIN_HOST_CHUNK, DEVICE_CHUNK_CELLS = 2**18, 2_048, 2**24
-# Below this many rows, threads only fight over the interpreter.
-THREADED_ROWS = 2**14
 # Sums are grouped in the same way on any number of cores, and so round in the same way.
 STRETCHES = 16
 # BLAS's own threads would spin while they wait for ours. Its setting is one for the process.

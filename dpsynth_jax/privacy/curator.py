@@ -16,11 +16,11 @@ from dpsynth_jax.privacy.accounting import Cost
 from dpsynth_jax.privacy.keys import subkey
 from dpsynth_jax.privacy.neighbours import Neighbours, Sensitivity
 from dpsynth_jax.privacy.noise import Noise
-from dpsynth_jax.privacy.release import Measurement, Spending, measure
+from dpsynth_jax.privacy.release import Spending, calibrate, measure
 from dpsynth_jax.privacy.report import Step, steps_of
 
 # Counts are noised in blocks of one size, so that one compiled program serves them all.
-BLOCK = 4_096
+BLOCK = 1_024
 ROW_COUNT_SHARE = 0.02
 _measure = jax.jit(measure)
 
@@ -117,22 +117,17 @@ class Curator:
         # One key for each step, so that how many blocks it needs shifts no other step's noise.
         key, self._draws = subkey(self._key, str(self._draws)), self._draws + 1
         cost = Cost(np.float64(amount), self.total.pure)
-
-        def measure_block(index: int, counts: np.ndarray) -> Measurement:
-            noisy = for_size(_measure, BLOCK)(subkey(key, str(index)), counts, sensitivity, cost)
-            return jax.device_get(noisy)
-
-        blank = self._hosts.from_leader(measure_block(-1, np.zeros(BLOCK, np.int64)))
-        self._spent.setdefault(measured, []).append(blank.spending)
+        noise, measure_block = calibrate(sensitivity, cost), for_size(_measure, BLOCK)
+        self._spent.setdefault(measured, []).append(Spending.of(noise, cost))
 
         def add_noise(counts: np.ndarray, offset: int) -> NoisyCounts:
             # Two stretches may share a block. Each keeps the noise of its own cells alone.
             first, before = divmod(offset, BLOCK)
             padded = np.pad(counts.astype(np.int64), (before, -(before + len(counts)) % BLOCK))
             for index, block in enumerate(padded.reshape(-1, BLOCK), first):
-                block[:] = measure_block(index, block).value
+                block[:] = measure_block(subkey(key, str(index)), block, sensitivity, cost).value
             values = self._hosts.from_leader(padded[before : before + len(counts)])
-            return NoisyCounts(values, blank.noise, cost.pure, self.neighbours.reach)
+            return NoisyCounts(values, noise, cost.pure, self.neighbours.reach)
 
         return add_noise
 

@@ -1,7 +1,10 @@
 """The two ways in which a private statistic becomes public: added noise and private selection."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Int64, Key
 
 from dpsynth_jax.precision import require_x64
@@ -28,6 +31,11 @@ class Spending:
     scale: Float[Array, "*parts"]
     mechanism: str = static()
 
+    @classmethod
+    def of(cls, noise: Noise, cost: Cost) -> "Spending":
+        law = "Laplace" if isinstance(noise, DiscreteLaplace) else "Gaussian"
+        return cls(cost, noise.scale, f"discrete {law}")
+
 
 @pytree
 class Measurement:
@@ -39,17 +47,18 @@ class Measurement:
 
     @property
     def spending(self) -> Spending:
-        law = "Laplace" if isinstance(self.noise, DiscreteLaplace) else "Gaussian"
-        return Spending(self.cost, self.noise.scale, f"discrete {law}")
+        return Spending.of(self.noise, self.cost)
 
 
 def calibrate(sensitivity: Sensitivity, cost: Cost) -> Noise:
     """Laplace noise for a pure cost, Gaussian for zCDP. A cost of 0 gives an infinite scale."""
     require_x64()
-    amount = jnp.asarray(cost.amount, jnp.float64)
+    # The host's own costs stay in NumPy, where JAX would compile each step.
+    xp: Any = np if isinstance(cost.amount, np.float64) and cost.amount > 0 else jnp
+    amount = xp.asarray(cost.amount, np.float64)
     if cost.pure:
         return DiscreteLaplace(MARGIN * sensitivity.l1 / amount)
-    return DiscreteGaussian(MARGIN * sensitivity.l2 / jnp.sqrt(2 * amount))
+    return DiscreteGaussian(MARGIN * sensitivity.l2 / xp.sqrt(2 * amount))
 
 
 def measure(

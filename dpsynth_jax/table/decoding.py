@@ -1,6 +1,7 @@
 """Encoded numbers back to pandas columns, in a given storage type or the natural one."""
 
 import decimal
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -90,12 +91,18 @@ def _with_missing(dtype: Any) -> Any:
     return pd.array(np.zeros(0, dtype)).dtype if dtype.kind in "iub" else dtype
 
 
+@functools.lru_cache(maxsize=1_024, typed=True)
+def _stored_labels(storage: Storage, *categories: Label) -> pd.Index:
+    """Every block of a long output needs them again."""
+    return pd.Index([stored_label(label, storage) for label in categories], dtype=storage.dtype)
+
+
 def _labels(values: np.ndarray, categories: Sequence[Label], storage: Storage) -> pd.Series:
     codes = np.where(values < len(categories), values, -1).astype(np.int32)
     if storage.categorical:
         inferred: pd.Index = pd.Index(list(categories))
         return pd.Series(pd.Categorical.from_codes(codes, inferred, ordered=storage.ordered))
-    labels = pd.Index([stored_label(label, storage) for label in categories], dtype=storage.dtype)
+    labels = _stored_labels(storage, *categories)
     if not (storage.holds_missing or categories):
         labels = labels.astype(_with_missing(storage.dtype))
     cells = labels.array.take(codes, allow_fill=True)

@@ -48,6 +48,15 @@ def _chunking(table: Table, cells_per_row: int | None) -> tuple[int, int]:
     return size, -(-n_rows // max(size, 1))
 
 
+def _chunks_in_use(table: Table, size: int, n_chunks: int) -> Array | int:
+    """Those up to the last valid row, so that the padding of a size bucket costs no time."""
+    if n_chunks <= 1:
+        return n_chunks
+    valid = jnp.pad(table.valid, (0, n_chunks * size - len(table.valid)))
+    is_used = valid.reshape(n_chunks, size).any(axis=1)
+    return jnp.where(is_used, np.arange(1, n_chunks + 1), 0).max()
+
+
 def sum_rows(
     statistic: Callable[[Table], Any], table: Table, cells_per_row: int | None = None
 ) -> Any:
@@ -78,7 +87,7 @@ def sum_rows(
 
         shapes = jax.eval_shape(part, jnp.int64(0))
         zeros = jax.tree.map(lambda sums: jnp.zeros(sums.shape, jnp.int64), shapes)
-        return jax.lax.fori_loop(0, n_chunks * digits, add, zeros)
+        return jax.lax.fori_loop(0, _chunks_in_use(table, size, n_chunks) * digits, add, zeros)
 
     return jax.jit(summed_over_rows)(table)
 
@@ -156,6 +165,11 @@ def apart(values: Array) -> Array:
     # JAX 0.10 drops a plain barrier before it fuses. A loop that never runs holds in all versions.
     never = jax.lax.optimization_barrier(False)
     return jax.lax.while_loop(lambda _: never, lambda array: array + 1, values)
+
+
+def some_columns(values: Array, columns: np.ndarray) -> Array:
+    """`values[columns]` for ascending indices, without a copy if those are all."""
+    return values if len(columns) == len(values) else apart(values[columns])
 
 
 def _flat(index: Int[Array, "columns rows"], width: int) -> Int32[Array, "columns rows"]:

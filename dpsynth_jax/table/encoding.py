@@ -148,14 +148,16 @@ class Cells(Spelled):
                 coded = texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks()
                 rows = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
                 texts = pa.chunked_array([coded.dictionary])
-            texts = texts.cast(pa.large_string()).combine_chunks()
+            texts = texts.cast(pa.large_string())
         else:
             rows, objects = self._objects()
-            texts = pa.array(map(text.spell, objects), pa.large_string())
-        encoded, missing = texts.dictionary_encode(), pa.nulls(1, pa.large_string())
+            texts = pa.chunked_array([pa.array(map(text.spell, objects), pa.large_string())])
+        # Joining the chunks before this would copy all the text.
+        encoded, missing = texts.dictionary_encode().combine_chunks(), pa.nulls(1, texts.type)
         is_long = pc.greater(pc.utf8_length(encoded.dictionary), MAX_CELL_CHARACTERS)
         if pc.any(is_long).as_py():
-            encoded = pc.if_else(is_long.take(encoded.indices), None, texts).dictionary_encode()
+            kept = pc.if_else(is_long.take(encoded.indices), None, texts)
+            encoded = kept.dictionary_encode().combine_chunks()
         last = len(encoded.dictionary)
         codes = np.append(encoded.indices.fill_null(last).to_numpy(), np.int32(last))
         codes = codes[rows] if isinstance(rows, slice) else codes.take(rows)

@@ -23,7 +23,7 @@ from dpsynth_jax.table.rows import Table, aligned_zeros, padded_size
 from dpsynth_jax.table.storage import Storage
 from dpsynth_jax.table.streaming.passes import Blocks, Spilled
 from dpsynth_jax.table.streaming.spill import Store
-from dpsynth_jax.threads import in_threads, in_turn
+from dpsynth_jax.threads import THREADED_ROWS, in_threads, in_turn
 
 NO_ROLES = Roles()
 
@@ -152,7 +152,7 @@ class Records:
             def copy(name: str, row: np.ndarray) -> None:
                 self._copy(name, columns[name], start, row)
 
-            list(map(copy, names, out)) if block_rows else in_threads(copy, names, out)
+            list((map if block_rows or size < THREADED_ROWS else in_threads)(copy, names, out))
 
         def valid(start: int, out: np.ndarray) -> None:
             out[: n_rows - start], out[n_rows - start :] = True, False

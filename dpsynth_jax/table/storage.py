@@ -37,12 +37,12 @@ class Storage:
 
     @property
     def is_object(self) -> bool:
-        return self.dtype == np.dtype(object)
+        return isinstance(self.dtype, np.dtypes.ObjectDType)
 
     @property
     def is_null(self) -> bool:
         """Arrow's type for a column without a single value."""
-        return self.dtype == pd.ArrowDtype(pa.null())
+        return isinstance(self.dtype, pd.ArrowDtype) and pa.types.is_null(self.dtype.pyarrow_dtype)
 
     @property
     def is_text(self) -> bool:

@@ -144,7 +144,7 @@ def _choice_quantiles(call, random):
 def check_laws(runs):
     """At each site, the shape of the noise, and its mean and spread. Returns the draws tested."""
     random, by_site = np.random.default_rng(0), collections.defaultdict(list)
-    for call in (call for run in runs for call in run.tape.calls.values()):
+    for call in (call for run in runs for call in run.tape.calls.values() if call.drawn.size):
         quantiles = _choice_quantiles if call.selects else _noise_quantiles
         by_site[call.site].extend(quantiles(call, random))
     for site, quantiles in by_site.items():

@@ -137,9 +137,12 @@ def _measure_for_curator(key, sums, sensitivity, cost):
     return _measure("privacy.curator", key, sums, sensitivity, cost)
 
 
-def _step(self, *terms, real=curator.Curator._step):
+def _step(self, measured, sensitivity, amount, real=curator.Curator._step):
     """A curator pays once for a step, and then noises its counts block by block."""
-    add_noise = real(self, *terms)
+    add_noise, pure = real(self, measured, sensitivity, amount), self.total.pure
+    norm, nothing = sensitivity.l1 if pure else sensitivity.l2, np.zeros(1, np.int64)
+    terms = np.array(self._draws), nothing, np.array(norm, float), np.array(amount), nothing[:0]
+    Deck.tape.log(*terms, site="privacy.curator", pure=pure, selects=False)
 
     def already_paid(*stretch):
         with Deck.tape.marking(pays=False):

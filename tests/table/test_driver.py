@@ -23,6 +23,12 @@ def test_every_valid_row_counts_once_when_chunks_do_not_divide_the_table():
     assert counts.dtype == np.int64
 
 
+@pytest.mark.parametrize("n_valid", [0, 1, 256, 257, 785])
+def test_skipping_the_padding_loses_no_row(n_valid):
+    table = Table(np.ones((1, 785)), np.arange(785) == n_valid - 1, None)
+    assert sum_rows(lambda chunk: chunk.valid.sum(), table, 2**30) == (n_valid > 0)
+
+
 def test_lookup_agrees_with_binary_search_on_clustered_and_repeated_starts():
     rng = np.random.default_rng(0)
     even = rng.integers(-(2**60), 2**60, 300)

@@ -16,7 +16,7 @@ PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 def folded(name: str) -> str:
     """What the spellings of one name share, whatever their letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int32, Int64
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns.leaves import MISSING, LeafFinder, label_leaves, widths_of
 from dpsynth_jax.table.domain import Lattice
-from dpsynth_jax.table.driver import apart, histogram, repeat_passes, sum_rows, take
+from dpsynth_jax.table.driver import apart, histogram, repeat_passes, some_columns, sum_rows, take
 from dpsynth_jax.table.lookup import Lookup
 from dpsynth_jax.table.rows import Table
 
@@ -86,7 +86,7 @@ def _tally_rows(table: Table, lattice: Lattice, starts: Int64[Array, "columns le
 
     def statistic(chunk: Table) -> Array:
         kinds = (label_cells, labels), (number_cells, numbers)
-        cells = [apart(find(chunk.values[kind])) for find, kind in kinds if len(kind)]
+        cells = [apart(find(some_columns(chunk.values, kind))) for find, kind in kinds if len(kind)]
         valid = jnp.tile(chunk.valid, len(starts))
         return histogram(jnp.vstack(cells).reshape(1, -1), valid, starts.size + room)[0]
 

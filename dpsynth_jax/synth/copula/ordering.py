@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int32, Key
 
 from dpsynth_jax.privacy import Cost, Neighbours, Spending, measure
@@ -45,12 +46,16 @@ def order_leaves(
     is_other = (unordered[:, None] != owners)[:, None, :]
     sensitivity = neighbours.grouped_sums(int(is_other.sum()), MAX_SCORE)
     identity = latents.natural_order(columns)
+    # The other sums are zero in any table, and most of the time would go into their noise.
+    sizes = np.array([domain.shapes[column].size for column in unordered])
+    measured = np.flatnonzero(is_other & (np.arange(n_levels) <= sizes[:, None])[..., None])
 
     def improve(placement: Array, key: Array) -> tuple[Array, Spending]:
-        sums = moments.by_category(latents.leaf_scores(columns, arrange(placement))) * is_other
-        noisy = measure(key, sums, sensitivity, cost * (1 / ROUNDS))
+        sums = moments.by_category(latents.leaf_scores(columns, arrange(placement)))
+        noisy = measure(key, sums.ravel()[measured], sensitivity, cost * (1 / ROUNDS))
+        answers = jnp.zeros(sums.size).at[measured].set(noisy.value * 1.0).reshape(sums.shape)
         sd = jnp.sqrt(noisy.noise.variance)
-        placement = jax.vmap(_placement, (0, 0, None))(noisy.value * is_other * 1.0, counts, sd)
+        placement = jax.vmap(_placement, (0, 0, None))(answers, counts, sd)
         return placement, noisy.spending
 
     def arrange(placement: Array) -> Array:

@@ -21,7 +21,7 @@ from dpsynth_jax.table.records import Records, may_need_labels, votes_on_kind
 from dpsynth_jax.table.rows import Table
 from dpsynth_jax.table.storage import Storage
 from dpsynth_jax.table.streaming import driven
-from dpsynth_jax.threads import in_threads
+from dpsynth_jax.threads import THREADED_ROWS, in_threads
 
 # For each stage, what is nice to have and what it cannot do without.
 KIND_NEEDS = Need(300, 0.06), Need(10, 0.25)
@@ -225,7 +225,7 @@ def learn(
 
     tallies: dict[str, Tally] = {}
     worths = dict.fromkeys(declared, Worth.USUAL)
-    each = in_threads if records.is_whole else map
+    each = in_threads if records.is_whole and sum(records.sizes) >= THREADED_ROWS else map
     for name, votes in zip(declared, each(votes_of, declared), strict=True):
         if votes is not None:
             tallies[name] = _tally(records.hosts.total(votes), records.storage[name], purses[name])
