@@ -58,7 +58,10 @@ class Record:
     def require_room(self, entry: Entry) -> None:
         self.require_same_terms(entry)
         if excess := self.excess(entry):
-            raise InputError(f"This release would overspend the budget: {excess}.")
+            left = max(self.epsilon_total - self.spent().epsilon, 0)
+            raise InputError(
+                f"This release would overspend the budget: {excess}. Epsilon {left:.4g} is left."
+            )
 
     def require_same_terms(self, entry: Entry) -> None:
         for field, term in (("neighbours", "neighbouring relation"), ("unit", "privacy unit")):

@@ -75,6 +75,10 @@ def test_names_that_differ_only_in_case_stay_apart(read):
     assert list(read("AB,Ab\n1,2\n", declared=["ab"])) == ["AB", "Ab"]
 
 
+def test_a_space_in_the_header_matches_an_underscore(read):
+    assert list(read("Hours worked,b\n1,2\n", declared=["hours_worked"])) == ["hours_worked", "b"]
+
+
 def test_options_settle_titles_and_units(read):
     content = "x,y,z\n" + CLEAN.replace("pay\n", "pay\n,,euros\n")
     pd.testing.assert_frame_equal(read(content, header_row=2, first_row=4), EXPECTED)

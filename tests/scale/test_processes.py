@@ -107,6 +107,20 @@ def test_a_study_on_two_processes_is_the_study_on_one(capsys):
     assert all(status == 0 and expected in output for output, status in outputs), outputs
 
 
+def test_slurms_variables_start_a_job():
+    address = free_address()
+    shared = {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_COORDINATOR_PORT": address[10:]}
+    shared |= {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
+    saved = Path(__file__).parents[1] / "frames" / "saved" / "v1-marginals.zip"
+    commands = [
+        [f"import os; os.environ.update({own}); {MAIN}", "sample", saved, "-oout.csv", "--slurm"]
+        for own in (shared | {"SLURM_PROCID": index, "SLURM_LOCALID": "0"} for index in "01")
+    ]
+    outputs = together(commands)
+    assert [status for _, status in outputs] == [0, 0], outputs
+    assert sorted(os.listdir("out.csv")) == ["part-00000.csv", "part-00001.csv"]
+
+
 def test_one_hosts_corrupt_part_ends_both():
     data = bytearray(Path("parts/b.parquet").read_bytes())
     data[4:400] = bytes(396)
@@ -148,9 +162,10 @@ def test_a_kill_while_writing_costs_no_second_release(how, capsys):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It needs a device that is full.")
 def test_a_full_temporary_folder_is_named_and_costs_nothing(monkeypatch, capsys):
-    monkeypatch.setattr(
-        "tempfile.SpooledTemporaryFile", lambda *_, **o: Path("/dev/full").open("rb+", **o)
-    )
+    def full(*_, **options):
+        return Path("/dev/full").open("rb+", **options)
+
+    monkeypatch.setattr("tempfile.SpooledTemporaryFile", full)
     budget = dp.new_synth_budget(1, 1e-6, path="ledger")
     assert run(f"{RELEASE} -o out.csv --budget ledger".split()) == 2
     assert "No space left on device for the encoded rows; set TMPDIR" in capsys.readouterr().err
