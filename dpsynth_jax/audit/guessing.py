@@ -53,6 +53,22 @@ def _standardised(secrets: Sequence[Any], valid: Sequence[Any]) -> list:
     return [share(side - unit * mean, sd) for side in sides]
 
 
+def _worth(rows: Any, disclosed: Any, n_neighbours: int) -> Any:
+    """The number of independent trials. Rows that share a neighbour are right or wrong together.
+
+    It is the lesser of Kish's size for the nearest neighbours, and a cluster-robust one for all.
+    The second matters in a wide table, where a few rows are near to very many.
+    """
+    xp, is_cast = namespace(rows), rows >= 0
+    length, n = {} if xp is np else {"length": n_neighbours + 1}, is_cast[0].sum()
+    sharing = xp.bincount(rows[0] + 1, **length)[1:].astype(float)
+    residuals = is_cast * (disclosed - share(disclosed.sum(), n))
+    by_neighbour = xp.bincount(rows.ravel() + 1, residuals.ravel(), **length)[1:]
+    # A pair of rows counts by the share of their neighbours that they have in common.
+    design_effect = xp.nan_to_num(share(xp.square(by_neighbour).sum(), xp.square(residuals).sum()))
+    return share(1.0 * n, xp.maximum(design_effect, share(xp.square(sharing).sum(), n)))
+
+
 def guess_secret(tables: Comparison, secrets: Sequence[Any], labelled: bool, k: int) -> Disclosure:
     """`tables` holds the known columns, of the rows that have a secret."""
     xp = namespace(secrets[ORIG])
@@ -67,13 +83,8 @@ def guess_secret(tables: Comparison, secrets: Sequence[Any], labelled: bool, k: 
             errors = abs(share(votes.sum(0, where=is_cast), is_cast.sum(0)) - truth)
             disclosed = errors <= CLOSE_SDS
         n, disclosed = is_cast[0].sum(), disclosed & is_cast[0]
-        trials = n
-        if not tables.has_holdout:
-            # The control then has other neighbours, and rows that share theirs are right or wrong
-            # together. This is Kish's effective sample size.
-            length = {} if xp is np else {"length": len(secrets[among]) + 1}
-            sharing = xp.bincount(rows[0] + 1, **length)[1:].astype(float)
-            trials = share(1.0 * n * n, xp.square(sharing).sum())
+        # Without a holdout, the control has other neighbours, whose luck must be allowed for.
+        trials = n if tables.has_holdout else _worth(rows, disclosed, len(secrets[among]))
         error = share(errors.sum(where=is_cast[0]), n)
         return _Guesses(share(disclosed.sum(), n), error, trials, disclosed)
 

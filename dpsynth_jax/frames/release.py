@@ -136,6 +136,8 @@ def release(
     """
     hosts = Intake.hosts_for(data)
     with hosts.failing_together():
+        if unknown := sorted(reading.keys() - Common.__annotations__.keys()):
+            raise InputError(f'The method "{result_type.method}" has no option {unknown[0]!r}.')
         pure = result_type.pure and rho is None
         check_delta(delta, allow_zero=pure)
         if n_synth is not None:

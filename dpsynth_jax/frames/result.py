@@ -164,10 +164,18 @@ class Synthesis(abc.ABC):
         """The first of the synthetic rows, without drawing all of a large table."""
         if n == 0:
             return self._frame(np.zeros((len(self.schema) + bool(self.by), 0)))
-        if not 0 < n <= SHORT_BLOCK < self.rows.count:
+        if n < 0 or self.rows.count <= max(n, SHORT_BLOCK):
             return self._frame(self.encoded_rows[:, :n])
         blocks = self._blocks(dataclasses.replace(self.rows, hosts=ALONE), lambda _, block: block)
-        return self._frame(next(blocks)[:, :n])
+        first = next(blocks)
+        rest = itertools.islice(blocks, (n - 1) // first.shape[1])
+        return self._frame(np.hstack([first, *rest])[:, :n])
+
+    def _some_rows(self, most: int) -> pd.DataFrame:
+        """All the rows, or so many that stand for them. Only areas put the rows in an order."""
+        if self.rows.count <= most:
+            return self.synthetic_data
+        return self.head(most) if self.by is None else self.sample(most, key=0)
 
     def write(self, path: str | os.PathLike, n: int | None = None, key: KeyLike = None) -> None:
         """Write the synthetic rows to a CSV or Parquet file, block by block, in bounded memory.

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 import dpsynth_jax as dp
+from dpsynth_jax.audit import guessing
 from dpsynth_jax.audit.rates import contrast
 from dpsynth_jax.frames.audits.hosted import Hosted
 from dpsynth_jax.frames.pairing import pair
@@ -51,6 +52,15 @@ def test_a_fresh_sample_of_any_size_matches_its_control(size, holdout):
     assert risk.linkage.linkage_rate == pytest.approx(0.05, abs=0.015)
     assert holdout is None or risk.membership.auc == pytest.approx(0.5, abs=0.02)
     assert not risk.found
+
+
+def test_rows_near_to_very_many_widen_the_interval_of_a_guess():
+    """Each row has a neighbour of its own, but all share the other four and their luck."""
+    rows = np.vstack([np.arange(4, 1_004), np.arange(4).repeat(1_000).reshape(4, -1)])
+    rows[1:, 500:] += 2_000
+    lucky, mixed = np.arange(1_000) < 500, np.arange(1_000) % 2 == 0
+    assert guessing._worth(rows, lucky, 2_004) < 3
+    assert guessing._worth(rows, mixed, 2_004) == pytest.approx(1_000)
 
 
 @controls

@@ -94,3 +94,8 @@ def test_importing_changes_no_setting_and_loads_nothing_slow():
         "assert not {'numpyro', 'optax', 'matplotlib'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(dp.InputError, match="\"copula\" has no option 'shema'"):
+        dp.dp_synthesize(dp.datasets.adult_sample(), shema={})

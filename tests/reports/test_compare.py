@@ -109,7 +109,7 @@ def test_the_reports_change_no_release_and_can_be_left_out(result, tables, schem
     assert dp.dp_synthesize(tables[1], risk_audit=False, **options).risk is None
 
 
-def test_a_new_row_count_in_a_size_bucket_compiles_nothing(result, tables, schema):
+def test_a_new_epsilon_or_row_count_in_a_size_bucket_compiles_nothing(result, tables, schema):
     compiled = []
 
     def listen(event, seconds, **fields):
@@ -117,7 +117,7 @@ def test_a_new_row_count_in_a_size_bucket_compiles_nothing(result, tables, schem
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        other = dp.dp_synthesize(tables[0][:900], "marginals", epsilon=5, schema=schema, key=1)
+        other = dp.dp_synthesize(tables[0][:900], "marginals", epsilon=3, schema=schema, key=1)
         assert (compiled, other.risk.linkage.skipped) == ([], None)
         jax.jit(lambda x: x + 1)(0)
         assert compiled

@@ -83,11 +83,11 @@ def test_written_blocks_are_the_synthetic_rows(people, monkeypatch, tmp_path, na
     release = dp.dp_marginals_synth(people, n_synth=2_500, key=0)
     release.write(tmp_path / name)
     release.save(tmp_path / "model", rows=False)
-    head = release.head(3)
+    head = release.head(1_500)
     assert release.rows.values is None
     written = (pd.read_csv if name == "out.csv" else pd.read_parquet)(tmp_path / name)
     pd.testing.assert_frame_equal(labels(written), labels(release.synthetic_data))
-    pd.testing.assert_frame_equal(head, release.synthetic_data[:3])
+    pd.testing.assert_frame_equal(head, release.synthetic_data[:1_500])
     pd.testing.assert_frame_equal(
         dp.load(tmp_path / "model").synthetic_data, release.synthetic_data
     )

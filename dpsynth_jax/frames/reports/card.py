@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ReleaseCard(Page):
-    """`profiles` describe the `n_rows` synthetic rows or, if those are many, a fresh sample."""
+    """`profiles` describe the `n_rows` synthetic rows or, if those are many, a sample."""
 
     template, confidential = "card.html", False
     method: str
@@ -68,7 +68,6 @@ def release_card(result: "Synthesis") -> ReleaseCard:
     """Describe a release for those who will use it. It never reads `result.report`."""
     schema, n_rows, profiles = released_schema(result), result.rows.count, []
     if n_rows:
-        most = sample_size(result.head(0))
-        rows = result.synthetic_data if n_rows <= most else result.sample(most, key=0)
+        rows = result._some_rows(sample_size(result.head(0)))
         profiles = list(map(profile, pair(rows, rows, schema=schema).columns.values()))
     return ReleaseCard(result.method, n_rows, result.privacy_report, schema, profiles)

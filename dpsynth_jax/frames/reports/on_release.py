@@ -41,7 +41,7 @@ def report_on_release(
         reading = dataclasses.replace(reading, declared=Schema.coerce(options.get("schema")))
         original = large_tables.held_table(data, reading)
         most = max(large_tables.HELD_CELLS // len(schema), len(original.rows))
-        return large_tables.held_release(result, most), original
+        return Held(result._some_rows(most), result.rows.count), original
 
     def run(weights: Any = None, **parts: Any) -> Report:
         synthetic, original = tables()
