@@ -21,6 +21,7 @@ from dpsynth_jax.hosts import Hosts
 from dpsynth_jax.table import Column
 from dpsynth_jax.table.decoding import decode, decode_typed
 from dpsynth_jax.table.storage import Storage
+from dpsynth_jax.table.text import printable_numbers
 
 
 def _for_file(is_parquet: bool, values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
@@ -29,9 +30,13 @@ def _for_file(is_parquet: bool, values: np.ndarray, column: Column, storage: Sto
     return (decode_typed if is_typed else decode)(values, column, storage)
 
 
-def _as_codes(is_parquet: bool, values: np.ndarray, column: Column, storage: Storage) -> pd.Series:
-    """Labels that are text go to the writer as codes, which it need not hash again."""
-    labels = column.categories
+def _for_writer(
+    is_parquet: bool, values: np.ndarray, column: Column, storage: Storage
+) -> pd.Series:
+    """Text goes to the writer as codes or numbers, which it need not hash or check cell by cell."""
+    labels, is_text = column.categories, storage.is_text and not storage.is_object
+    if column.type in ("integer", "real") and is_text and not (is_parquet or column.missing):
+        return _held(printable_numbers(values, column.type))
     if not (labels and storage.is_text and all(isinstance(label, str) for label in labels)):
         return _for_file(is_parquet, values, column, storage)
     missing = np.isnan(values)
@@ -42,7 +47,11 @@ def _as_codes(is_parquet: bool, values: np.ndarray, column: Column, storage: Sto
     else:
         return _for_file(is_parquet, values, column, storage)
     coded = pa.DictionaryArray.from_arrays(codes, pa.array(labels, pa.string()), safe=False)
-    return pd.Series(pd.arrays.ArrowExtensionArray(coded), copy=False)
+    return _held(coded)
+
+
+def _held(cells: pa.Array) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(cells), copy=False)
 
 
 def require_new_folder(path: Path) -> None:
@@ -78,7 +87,7 @@ def write_rows(result: Synthesis, rows: SyntheticRows, path: Path) -> None:
     is_parquet = output_format(path) == "Parquet"
     no_rows = np.zeros((len(result.schema) + bool(result.by), 0))
     dtypes = result._frame(no_rows, functools.partial(_for_file, is_parquet)).dtypes
-    decoder = functools.partial(_as_codes, is_parquet)
+    decoder = functools.partial(_for_writer, is_parquet)
     frames = result._blocks(rows, lambda _, values: result._frame(values, decoder))
     with _own_part(path, rows.hosts) as part, table_writer(part, dtypes) as writer:
         for each in counted(frames, "Writing"):

@@ -183,6 +183,11 @@ def looks(texts: Texts) -> np.ndarray:
     return result
 
 
+def is_plain_decimal(texts: pa.Array) -> np.ndarray:
+    """A quick test for the commonest cells that look like DECIMAL_POINT and like nothing else."""
+    return _mask(_fits(texts, r"-?\d+\.(?:[1-9]\d?|0[1-9]|\d{4,})").fill_null(False))
+
+
 def has_time(texts: Texts) -> np.ndarray:
     return _mask(pc.match_substring(_trimmed(texts), ":"))
 
@@ -274,10 +279,16 @@ def write(values: np.ndarray, kind: str, format: str | None) -> pa.Array:
         return pc.binary_join_element_wise(times, "Z", "") if is_zoned else times
     if kind == "duration":
         return durations.write(values)
+    return printable_numbers(values, kind).cast(pa.string())
+
+
+def printable_numbers(values: np.ndarray, kind: str) -> pa.Array:
+    """In a type that Arrow prints plainly, with no point in a whole number."""
+    missing = np.isnan(values)
     present = np.where(missing, 0, values)
     whole = (present == np.rint(present)) & (abs(present) < 2.0**63)
     if whole.all():
-        return pa.array(present.astype(np.int64), mask=missing).cast(pa.string())
+        return pa.array(present.astype(np.int64), mask=missing)
     if kind == "integer":
         return pa.array([f"{value:.0f}" for value in present.tolist()], mask=missing)
-    return pa.array(values, mask=missing).cast(pa.string())
+    return pa.array(values, mask=missing)

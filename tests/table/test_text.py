@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from dpsynth_jax.errors import InputError, ReleaseWarning
@@ -131,3 +132,14 @@ def test_a_doubtful_reading_is_told():
         assert read_by_vote(["1.405"]) == ("real", [1.405])
     with pytest.warns(ReleaseWarning, match="count of days"):
         assert np.isnan(read_by_vote(["45031"], "date")[1]).all()
+
+
+def test_the_quick_test_for_decimals_agrees_with_the_patterns():
+    wholes, fractions = (
+        ("", "0", "7", "007", "-12", "1234"),
+        ("", "0", "5", "00", "05", "50", "500"),
+    )
+    cells = pa.array([f"{w}.{f}" for w in wholes for f in (*fractions, "0000", "5e3", "1.2")])
+    is_plain = text.is_plain_decimal(cells)
+    assert is_plain.sum() == 20
+    assert (text.looks(cells)[is_plain] == text.Look.DECIMAL_POINT).all()

@@ -25,6 +25,15 @@ NUMBERS = range(Look.INTEGER, Look.YEAR_FIRST)
 def count_votes(cells: Spelled, declared: Kind | None) -> np.ndarray:
     """Exact counts of each choice, by whether the cell is a string (row 0) or another object."""
     codes, spellings = cells.distinct
+    # Measurements are nearly all distinct, so they are spared the other tests.
+    is_open = ~text.is_plain_decimal(spellings) | (declared == "duration")
+    choices = np.full(len(spellings), Look.DECIMAL_POINT)
+    choices[is_open] = _choices(spellings.filter(is_open), declared)
+    votes = choices.take(codes) + CHOICES * cells.is_native
+    return np.bincount(votes, minlength=2 * CHOICES).reshape(2, CHOICES)
+
+
+def _choices(spellings: pa.Array, declared: Kind | None) -> np.ndarray:
     choice = text.looks(text.with_dashes(spellings) if declared in TIMES else spellings)
     choice += TIMED * ((choice >= Look.YEAR_FIRST) & text.has_time(spellings))
     if declared == "duration":  # Only a declaration tells 1:30 from a label or a time of day.
@@ -35,10 +44,7 @@ def count_votes(cells: Spelled, declared: Kind | None) -> np.ndarray:
     absent = (
         pc.index_in(spellings, pa.array(MISSING_WORDS, spellings.type)).fill_null(-1).to_numpy()
     )
-    choice = np.where(absent >= 0, ABSENT + absent, choice)[codes]
-    return np.bincount(choice + CHOICES * cells.is_native, minlength=2 * CHOICES).reshape(
-        2, CHOICES
-    )
+    return np.where(absent >= 0, ABSENT + absent, choice)
 
 
 @dataclasses.dataclass(frozen=True)
