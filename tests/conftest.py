@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import pytest
 
@@ -6,4 +8,13 @@ import pytest
 def x64():
     """The array layer needs 64 bits. Front-door tests go without, as their users do."""
     with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def examples_follow_from_the_seed_alone():
+    """Hypothesis also draws constants from whichever of our modules happen to be imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+            patch.setattr(providers, "_get_local_constants", providers.Constants)
         yield

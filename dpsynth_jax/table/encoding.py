@@ -34,7 +34,9 @@ def _wall_clock(series: pd.Series) -> np.ndarray:
     tick = np.timedelta64(1, "D" if is_days else getattr(times.type, "unit", "ms"))
     ticks = times.view(pa.int32() if is_days else pa.int64()).fill_null(0).to_numpy()
     zone = getattr(times.type, "tz", None)
-    if tick != np.timedelta64(1, "ns"):
+    if tick == np.timedelta64(1, "ns"):  # NumPy's own conversion overflows on the earliest.
+        ticks, tick = ticks // 1_000, np.timedelta64(1, "us")
+    else:
         margin, per_day = 2 * bool(zone), int(np.timedelta64(1, "D") / tick)
         ticks = ticks.clip((FIRST_DAY + margin) * per_day, (LAST_DAY + 1 - margin) * per_day - 1)
     clock = (np.datetime64(0, "D") + ticks * tick).astype("datetime64[us]")

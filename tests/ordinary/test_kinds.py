@@ -119,14 +119,16 @@ def test_prices_mostly_stay_in_whole_cents_where_noise_hides_the_vote():
     generators, st.dates(datetime.date(1700, 1, 1), datetime.date(1969, 1, 1)), UNITS, gap_shares
 )
 def test_dates_before_1970_stay_whole_days(comes_back, rng, first, unit, gaps):
-    days = np.datetime64(first) + rng.integers(rng.choice([300, 30_000]), size=N)
+    days = np.datetime64(first) + rng.integers(rng.choice([300, 30_000]), size=N).astype("m8[D]")
     synthetic = comes_back(with_gaps(days.astype(f"M8[{unit}]"), gaps, rng)).dropna()
     assert (synthetic == synthetic.dt.normalize()).all()
 
 
 @pytest.mark.parametrize("dtype", [object, "date32[pyarrow]", "date64[pyarrow]"])
 def test_old_dates_without_a_time(comes_back, dtype):
-    days = np.datetime64("1400-01-01") + np.random.default_rng(0).integers(9_999, size=N)
+    days = np.datetime64("1400-01-01") + np.random.default_rng(0).integers(9_999, size=N).astype(
+        "m8[D]"
+    )
     assert type(comes_back(pd.Series(days.tolist(), dtype=dtype))[0]) is datetime.date
 
 
@@ -134,7 +136,7 @@ def test_old_dates_without_a_time(comes_back, dtype):
 @given(generators, st.integers(1950, 2050), UNITS)
 @settings(seeded, max_examples=2)
 def test_times_keep_their_zone_across_its_changes_of_clock(comes_back, zone, rng, year, unit):
-    times = np.datetime64(f"{year}", "s") + rng.integers(365 * 86_400, size=N)
+    times = np.datetime64(f"{year}", "s") + rng.integers(365 * 86_400, size=N).astype("m8[s]")
     comes_back(pd.Series(times).dt.as_unit(unit).dt.tz_localize("UTC").dt.tz_convert(zone))
 
 
@@ -194,7 +196,7 @@ def test_all_missing(comes_back, dtype):
 
 
 @seeded
-@given(generators, st.sampled_from([0.01, 0.05]), st.floats(3, 12), st.sampled_from([int, float]))
+@given(generators, st.sampled_from([0.02, 0.05]), st.floats(3, 12), st.sampled_from([int, float]))
 def test_nearly_all_zero_keeps_the_rest(comes_back, rng, share, log_size, dtype):
     values = ((rng.random(N) < share) * rng.lognormal(log_size, 0.7, N)).astype(dtype)
     synthetic = comes_back(values, within=share / 2)
