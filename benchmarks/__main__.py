@@ -10,6 +10,7 @@ import os
 import pkgutil
 import platform
 import re
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -59,15 +60,21 @@ def main() -> None:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
 
+    if len(args.suites) != 1:
+        # A child's peak memory starts from its parent's, so each suite gets a process of its own.
+        options = ["--write"] * args.write + (["--data", args.data] if args.data else [])
+        for suite in args.suites or SUITES:
+            subprocess.run([sys.executable, "-m", "benchmarks", suite, *options], check=True)
+        return
+
     # Suites share the device with the processes that they time.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    machine = describe_machine()
-    for suite in args.suites or SUITES:
-        table = importlib.import_module(f"benchmarks.suites.{suite}").run(args.data)
-        text = f"{as_markdown(table)}\n\n`python -m benchmarks {suite}`. {machine}."
-        print(f"## {suite}\n\n{text}\n", flush=True)
-        if args.write:
-            write_into_docs(suite, text)
+    (suite,) = args.suites
+    table = importlib.import_module(f"benchmarks.suites.{suite}").run(args.data)
+    text = f"{as_markdown(table)}\n\n`python -m benchmarks {suite}`. {describe_machine()}."
+    print(f"## {suite}\n\n{text}\n", flush=True)
+    if args.write:
+        write_into_docs(suite, text)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.scoring import RealTable
-from dpsynth_jax.evaluate.ordered import Bins
+from dpsynth_jax.evaluate.ordered import Binning
 from dpsynth_jax.precision import with_x64
 
 DELTA, NEIGHBOURS = 1e-9, "add_remove"
@@ -25,7 +25,7 @@ def prebinned(table: RealTable) -> RealTable:
     for name, column in table.schema.items():
         if column["type"] != "categorical":
             values = jnp.asarray(frame[name].to_numpy(float))
-            cells = Bins.of(jnp.sort(values), len(values)).cells(values)
+            cells = Binning.of(jnp.sort(values), len(values)).cells(values)
             bins, codes = np.unique(cells, return_inverse=True)
             frame[name], schema[name] = codes.astype(str), categorical(len(bins))
     return dataclasses.replace(table, frame=frame, schema=schema)
