@@ -80,7 +80,7 @@ def score(source: Path, output: Path) -> dict[str, float]:
 
     tables = (pyarrow.dataset.dataset(path).head(SCORED_ROWS) for path in (output, source))
     found = dp.evaluate_marginals(*(table.to_pandas(date_as_object=False) for table in tables), 2)
-    return {"tv1": found.tv1, "tv2": found.tv2}
+    return {"tv2": found.tv2}
 
 
 def _with_peak(stage: Callable[..., Any], *arguments: Any) -> dict[str, float]:
@@ -111,7 +111,7 @@ def measure(n_rows: int, methods: Sequence[str], folder: Path | None = None) -> 
                 raise RuntimeError("The release lacks rows.")
             scores = in_new_process(score, source, output)
             figures |= {"Over PyArrow": figures["Whole s"] / baseline["Whole s"]}
-            yield {"Rows": n_rows, "Job": method} | figures | {k: scores[k] for k in ("tv1", "tv2")}
+            yield {"Rows": n_rows, "Job": method} | figures | {"tv2": scores["tv2"]}
 
 
 def main() -> None:
