@@ -155,7 +155,7 @@ def repeat_passes(
     return jax.lax.while_loop(lambda c: (c[0] < len(keys)) & unfinished(c[1]), step, start)[1]
 
 
-def apart(values: Array) -> Array:
+def apart(values: State) -> State:
     """Keep XLA from fusing across this point.
 
     On a CPU, one look-up or reshape in a fused loop stops the rest of it from being vectorised.
@@ -164,7 +164,7 @@ def apart(values: Array) -> Array:
         return values
     # JAX 0.10 drops a plain barrier before it fuses. A loop that never runs holds in all versions.
     never = jax.lax.optimization_barrier(False)
-    return jax.lax.while_loop(lambda _: never, lambda array: array + 1, values)
+    return jax.lax.while_loop(lambda _: never, lambda v: jax.tree.map(lambda a: a + 1, v), values)
 
 
 def some_columns(values: Array, columns: np.ndarray) -> Array:

@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Int32, Int64
 
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.synth.columns.leaves import MISSING, LeafFinder, label_leaves, widths_of
+from dpsynth_jax.synth.tallies import UNCHECKED
 from dpsynth_jax.table.domain import Lattice
-from dpsynth_jax.table.driver import apart, histogram, repeat_passes, some_columns, sum_rows, take
+from dpsynth_jax.table.driver import apart, histogram, repeat_passes, sum_rows, take
 from dpsynth_jax.table.lookup import Lookup
 from dpsynth_jax.table.rows import Table
 
@@ -47,14 +48,14 @@ class Tally:
     def of_leaves(self) -> Int64[Array, "columns leaves"]:
         return widths_of(self.below[self.firsts])
 
-    def sums(self, starts: Int64[Array, "columns leaves"]) -> tuple[Array, Bool[Array, ""]]:
-        """The counts of other leaves, and whether they are right, which `starts` alone decide."""
+    def sums(self, starts: Int64[Array, "columns leaves"]) -> tuple[Array, Bool[Array, " columns"]]:
+        """The counts of other leaves, and where they are right, which `starts` alone decide."""
         end = starts[:, -1:]
         leaf = self.lookup(jnp.minimum(starts, end - 1))
         inside, span = starts - take(self.lookup.starts, leaf), take(self.spans, leaf)
         cell = take(self.firsts, leaf) + jnp.minimum(inside, span)
         cell = jnp.where(np.arange(starts.shape[1]) == MISSING, self.firsts, cell)
-        return widths_of(self.below[cell]), ((inside < span) | (starts == end)).all()
+        return widths_of(self.below[cell]), ((inside < span) | (starts == end)).all(axis=1)
 
 
 def _spans(starts: Int64[Array, "columns leaves"], room: int) -> Int32[Array, "columns leaves"]:
@@ -65,40 +66,57 @@ def _spans(starts: Int64[Array, "columns leaves"], room: int) -> Int32[Array, "c
     return jnp.where(widths <= limit, widths, 1).astype(jnp.int32)
 
 
-def _tally_rows(table: Table, lattice: Lattice, starts: Int64[Array, "columns leaves"]) -> Tally:
+def _label_cells(values: Array, lattice: Lattice, _: Lookup, firsts: Array, __: Array) -> Array:
+    return firsts[:, :1] + label_leaves(values, lattice.last, True)
+
+
+def _number_cells(
+    values: Array, lattice: Lattice, lookup: Lookup, firsts: Array, spans: Array
+) -> Array:
+    position = lattice.position(values)
+    leaf = lookup(position)
+    inside = jnp.minimum(position - take(lookup.starts, leaf), take(spans, leaf) - 1)
+    cells = take(firsts, leaf) + inside.astype(jnp.int32)
+    return jnp.where(jnp.isnan(values), firsts[:, MISSING, None], cells)
+
+
+def _tally_rows(
+    table: Table,
+    lattice: Lattice,
+    starts: Int64[Array, "columns leaves"],
+    wanted: Bool[Array, " columns"],
+) -> Tally:
+    """One column at a time, since the later passes are for a few. The others count nothing."""
     labelled = table.domain.flags("labelled")
-    labels, numbers = np.flatnonzero(labelled), np.flatnonzero(~labelled)
-    room = FINE_CELLS if len(numbers) else 0
-    lookup, spans = Lookup.build(starts), _spans(starts, room)
+    room = 0 if labelled.all() else FINE_CELLS
+    lookup, spans = Lookup.build(starts), _spans(starts * wanted[:, None], room)
     firsts = jnp.cumsum(spans).reshape(spans.shape) - spans
-    of_numbers = jax.tree.map(lambda a: a[numbers], (lattice, lookup, firsts, spans))
-
-    def label_cells(values: Array) -> Array:
-        return firsts[labels, :1] + label_leaves(values, lattice.last[labels], True)
-
-    def number_cells(values: Array) -> Array:
-        lattice, lookup, firsts, spans = of_numbers
-        position = lattice.position(values)
-        leaf = lookup(position)
-        inside = jnp.minimum(position - take(lookup.starts, leaf), take(spans, leaf) - 1)
-        cells = take(firsts, leaf) + inside.astype(jnp.int32)
-        return jnp.where(jnp.isnan(values), firsts[:, MISSING, None], cells)
+    turns = jnp.flatnonzero(wanted, size=len(wanted))
+    finders = [_number_cells] * (not labelled.all()) + [_label_cells] * bool(labelled.any())
 
     def statistic(chunk: Table) -> Array:
-        kinds = (label_cells, labels), (number_cells, numbers)
-        cells = [apart(find(some_columns(chunk.values, kind))) for find, kind in kinds if len(kind)]
-        valid = jnp.tile(chunk.valid, len(starts))
-        return histogram(jnp.vstack(cells).reshape(1, -1), valid, starts.size + room)[0]
+        ones = chunk.valid.astype(jnp.int32)
+
+        def add(turn: Array, counts: Array) -> Array:
+            column, everyones = turns[turn], (chunk.values, lattice, lookup, firsts, spans)
+            own = apart(jax.tree.map(lambda a: a[column][None], everyones))
+            cells = jax.lax.switch(jnp.asarray(labelled, jnp.int32)[column], finders, *own)
+            return counts.at[apart(cells)[0]].add(ones, **UNCHECKED)
+
+        return jax.lax.fori_loop(0, wanted.sum(), add, jnp.zeros(starts.size + room, jnp.int32))
 
     # Each chunk pays for clearing and adding all the cells, so chunks are long.
-    counts = sum_rows(statistic, table, -(-len(starts) // 8))
+    counts = sum_rows(statistic, table, -(-len(starts) // 16))
     return Tally(lookup, spans, firsts, jnp.cumsum(counts) - counts)
 
 
 def run_levels(
     keys: Array, start: Any, table: Table, lattice: Lattice, update: Callable[..., Any]
 ) -> Any:
-    """While the state is `unfinished`, `update` it with the counts of its leaves `starts`."""
+    """While the state is `unfinished`, `update` it with the counts of its leaves `starts`.
+
+    Only the columns with a cost `planned` need be right.
+    """
     if not is_long(table):
         kept, searched = jnp.ones((len(start.starts), 1), bool), (False,) * len(start.starts)
         return repeat_passes(
@@ -115,12 +133,13 @@ def run_levels(
         )
 
     def run_pass(state: Any) -> Any:
-        tally = _tally_rows(table, lattice, state.starts)
+        tally = _tally_rows(table, lattice, state.starts, state.planned > 0)
 
         def run_level(carry: tuple) -> tuple:
             state, sums, _ = carry
             state = update(keys[state.level], state, sums)
-            return state, *tally.sums(state.starts)
+            sums, is_right = tally.sums(state.starts)
+            return state, sums, (is_right | ~(state.planned > 0)).all()
 
         first = state, tally.of_leaves, np.True_
         return jax.lax.while_loop(lambda c: c[0].unfinished & c[2], run_level, first)[0]
