@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import jax
@@ -18,3 +19,10 @@ def examples_follow_from_the_seed_alone():
         if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
             patch.setattr(providers, "_get_local_constants", providers.Constants)
         yield
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Each compiled program holds memory maps, and Linux aborts a process at 65,530 of them."""
+    if nextitem and nextitem.path.parent != item.path.parent:
+        jax.clear_caches()
+        gc.collect()
