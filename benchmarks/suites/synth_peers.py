@@ -74,8 +74,10 @@ def plot(table: pd.DataFrame) -> None:
         axes.scatter(runs["CPU s"], runs["tv2"], s=60, marker=marker, label=tool)
         for method, *point in runs[["Method", "CPU s", "tv2"]].itertuples(index=False):
             axes.annotate(method, point, xytext=(7, -3), textcoords="offset points")
-    axes.set(xscale="log", xlabel="Processor seconds, from a cold start", ylim=(0, None))
-    axes.set(ylabel="Mean error of all 2-way marginals", xlim=(1, 3 * table["CPU s"].max()))
+    axes.set(xscale="log", xlabel="Processor seconds, from a cold start", xmargin=0.12)
+    axes.set(yscale="log", ylabel="Mean error of all 2-way marginals")
+    axes.set_xticks(seconds := [10, 30, 100, 300, 1_000], map(str, seconds))
+    axes.set_yticks(errors := [0.02, 0.05, 0.1, 0.2, 0.5], map(str, errors))
     axes.set_title("Adult at epsilon 1: lower and further left is better", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
