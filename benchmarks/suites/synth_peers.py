@@ -79,6 +79,7 @@ def plot(table: pd.DataFrame) -> None:
     axes.set_xticks(seconds := [10, 30, 100, 300, 1_000], map(str, seconds))
     axes.set_yticks(errors := [0.02, 0.05, 0.1, 0.2, 0.5], map(str, errors))
     axes.set_title("Adult at epsilon 1: lower and further left is better", loc="left")
+    axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(PLOT, dpi=130)
