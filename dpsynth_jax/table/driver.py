@@ -167,11 +167,6 @@ def apart(values: State) -> State:
     return jax.lax.while_loop(lambda _: never, lambda v: jax.tree.map(lambda a: a + 1, v), values)
 
 
-def some_columns(values: Array, columns: np.ndarray) -> Array:
-    """`values[columns]` for ascending indices, without a copy if those are all."""
-    return values if len(columns) == len(values) else apart(values[columns])
-
-
 def _flat(index: Int[Array, "columns rows"], width: int) -> Int32[Array, "columns rows"]:
     return index.astype(jnp.int32) + np.arange(len(index), dtype=np.int32)[:, None] * width
 

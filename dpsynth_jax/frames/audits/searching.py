@@ -1,7 +1,6 @@
 """The neighbour search from the host: NumPy orders the rows, and every core walks the tree."""
 
 import functools
-import math
 import os
 import threading
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from dpsynth_jax.audit.ranking import Ranking
 from dpsynth_jax.audit.search import Packet, k_nearest
 from dpsynth_jax.audit.tree import LANES, Tree, build_tree, kd_order, power_above
 from dpsynth_jax.precision import with_x64
-from dpsynth_jax.table.rows import SMALL_BUCKETS, padded_buffer, padded_size
+from dpsynth_jax.table.rows import SMALL_BUCKETS, aligned_zeros, padded_size
 from dpsynth_jax.threads import usable_cores
 
 PACKETS_A_CALL = 400
@@ -54,14 +53,9 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count)
 
 
-def _blank(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Zeros that JAX adopts without a copy. Those that stay untouched take no memory."""
-    size = math.prod(shape)
-    return padded_buffer(1, size * dtype.itemsize // 8)[0].view(dtype)[:size].reshape(shape)
-
-
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
-    result = _blank((length, *array.shape[1:]), array.dtype)
+    """Longer in the first axis. What is added is never touched, so it takes no memory."""
+    result = aligned_zeros((length, *array.shape[1:]), array.dtype)
     result[: len(array)] = array
     return result
 
@@ -82,7 +76,7 @@ class Index:
             order = rows[kd_order(metric, points.take(rows, axis=1), self.tile)]
         self.rows = order.astype(np.int32).reshape(-1, LANES)
         self.capacity = padded_size(max(capacity, SMALL_BUCKETS[-1])) // self.tile
-        self.tiles = _blank((self.capacity, len(points), self.tile), points.dtype)
+        self.tiles = aligned_zeros((self.capacity, len(points), self.tile), points.dtype)
         for column, values in enumerate(points):
             self.tiles[: len(order) // self.tile, column] = values[order].reshape(-1, self.tile)
 

@@ -33,6 +33,7 @@ from dpsynth_jax.synth import marginals
 from dpsynth_jax.synth.areas.cells import AreaCells, check_size, plan_cells
 from dpsynth_jax.synth.areas.pooling import estimate_shares, estimate_sizes
 from dpsynth_jax.synth.areas.raking import POOL_ROWS, rake
+from dpsynth_jax.synth.columns.fit import check_weights
 from dpsynth_jax.table import Table
 from dpsynth_jax.table.driver import count_rows
 
@@ -120,8 +121,7 @@ def _check_table(table: Table, neighbours: Neighbours, n_areas: int) -> None:
         raise InputError("The table has no `areas`: each row's index in the list of areas, or -1.")
     if table.areas.shape != table.valid.shape or not jnp.issubdtype(table.areas.dtype, jnp.integer):
         raise InputError("The table's `areas` must hold an integer for each row, padding included.")
-    if table.weights is not None and neighbours.weight is None:
-        raise InputError("A table with weights needs `Neighbours` that state their cap.")
+    check_weights(table, neighbours)
     check_size(len(table.domain.shapes), n_areas)
 
 

@@ -59,6 +59,11 @@ def check_bins(n_bins: object) -> None:
         check_count("n_bins", n_bins, 1, MAX_BINS)
 
 
+def check_weights(table: Table, neighbours: Neighbours) -> None:
+    if table.weights is not None and neighbours.weight is None:
+        raise InputError("A table with weights needs `Neighbours` that state their cap.")
+
+
 def _capacity(domain: Domain, n_bins: int | None) -> int:
     numeric = n_bins or CAPACITY - 8
     return max(numeric if shape.size is None else shape.size for shape in domain.shapes) + 8
@@ -149,8 +154,7 @@ def fit_columns(
     key: Key[Array, ""], table: Table, cost: Cost, neighbours: Neighbours, n_bins: int | None = None
 ) -> Columns:
     """Spend `cost` on each column's distribution. `n_bins` asks for bins of equal width instead."""
-    if table.weights is not None and neighbours.weight is None:
-        raise InputError("A table with weights needs `Neighbours` that state their cap.")
+    check_weights(table, neighbours)
     domain, pure = table.domain, cost.pure
     keys = jax.random.split(key, 1 + MAX_LEVELS)
     surveyed = survey(keys[0], table, cost, neighbours)

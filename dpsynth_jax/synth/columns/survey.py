@@ -10,7 +10,7 @@ from jaxtyping import Array, Float64, Key
 from dpsynth_jax.privacy import Cost, Measurement, Neighbours, Sensitivity, Spending, measure
 from dpsynth_jax.pytree import pytree
 from dpsynth_jax.table.domain import Domain, Lattice
-from dpsynth_jax.table.driver import apart, count_rows, histogram, some_columns, sum_rows
+from dpsynth_jax.table.driver import apart, count_rows, histogram, sum_rows
 from dpsynth_jax.table.rows import Table
 from dpsynth_jax.table.text import MICROSECONDS_A_DAY
 
@@ -36,7 +36,7 @@ class Survey:
 
 def _votes(chunk: Table, voters: np.ndarray, per_unit: Array, least_error: Array) -> Array:
     """Each row votes once in each column, for the coarsest lattice on which its value lies."""
-    values = some_columns(chunk.values, voters)
+    values = chunk.values if len(voters) == len(chunk.values) else apart(chunk.values[voters])
     error = apart(chunk.domain.float_error[voters, None])
     # A difference of prices is off by the last bits of its terms, however small it is itself.
     tolerance = jnp.maximum(error * abs(values), least_error)
